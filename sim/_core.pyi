@@ -1,0 +1,49 @@
+"""The C++ data structures. A node is an opaque integer that names one prefix in one tree."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+NODE: np.dtype[np.void]
+BLOCK: np.dtype[np.void]
+RULES: np.dtype[np.void]
+MARKER: np.dtype[np.void]
+REQUEST: np.dtype[np.void]
+CAUSES: tuple[str, ...]
+
+class PrefixTree:
+    def add_root(self, block_tokens: int, joins_tool_runs: bool) -> int:
+        """Start an empty prompt, for hashes of `block_tokens` each, or for content blocks if that is 0."""
+    def insert_blocks(self, parent: int, blocks: bytes, time_us: int, /) -> int:
+        """Extend a prefix by packed BLOCK records, and return the new tip."""
+    def insert_hashes(self, parent: int, ids: list[int], /) -> int: ...
+    def fix_sizes(self, tips: ArrayLike, totals: ArrayLike, /) -> NDArray[np.int64]:
+        """Size each prompt's unsized blocks to fit its total (-1: as stated), and return its end offset."""
+    def find_turns(self, tips: ArrayLike, prompt_tokens: ArrayLike, sessions: ArrayLike, /) -> NDArray[np.int32]:
+        """For requests in order of arrival, the index of the one that each continues, or -1."""
+    def blocks(self, tip: int, /) -> NDArray[np.void]:
+        """A prompt as BLOCK records, with their fixed sizes."""
+    @property
+    def restated(self) -> bool:
+        """Whether some block was inserted with two different sizes."""
+    def __len__(self) -> int:
+        """The number of strands."""
+
+class HostedCache:
+    def __init__(
+        self,
+        tree: PrefixTree,
+        rules: NDArray[np.void],
+        requests: NDArray[np.void],
+        markers: NDArray[np.void],
+        capacity_tokens: int,
+        /,
+    ) -> None: ...
+    def admit(self, now_us: int, /) -> int:
+        """Serve the next request, and return the tokens that it read."""
+    def publish(self, request: int, /) -> None:
+        """Make what a request wrote readable."""
+    @property
+    def outcomes(self) -> NDArray[np.void]: ...
+
+def json_extent(text: str | bytes, start: int, /) -> tuple[int, int]:
+    """The byte offset past the object or array at `start` (-1 if it is unfinished), and its nesting depth."""

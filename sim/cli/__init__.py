@@ -1,0 +1,42 @@
+"""The `sim` command: options in, one library call, a report out."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from sim.cli.run import run
+from sim.cli.synth import synth
+from sim.errors import InputError
+from sim.report.text import printable
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(run)
+app.command()(synth)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"prefixsim {version('prefixsim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _sim(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Replay LLM traffic through a modelled prompt cache."""
+
+
+def main() -> None:
+    # Nothing here multiplies matrices, and OpenBLAS's idle threads spin while NumPy loads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="sim")
+    except InputError as error:
+        print(f"sim: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,50 @@
+"""Options that several commands share, and the progress bar."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from sim.progress import Progress, silent
+
+Traces = Annotated[
+    list[str], Argument(metavar="TRACE...", help="Files, folders or - for standard input, plain or compressed.")
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+ModelName = Annotated[str | None, Option("--model", metavar="NAME", help="Replace every request's model.")]
+RulesName = Annotated[
+    str | None, Option("--rules", metavar="NAME|FILE", help="Cache rules; by default those of each request's model.")
+]
+Config = Annotated[Path | None, Option("--config", metavar="FILE.toml", help="Read settings from a file.")]
+Set = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change one setting, such as client.ttl=1h. Repeatable."),
+]
+
+_QUIET_S = 0.7
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on standard error, if that is a terminal and the work turns out to be long."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    from rich import console, progress
+
+    bar = progress.Progress(console=console.Console(stderr=True), transient=True, redirect_stdout=False)
+    task, began = bar.add_task(""), time.monotonic()
+
+    def update(stage: str, done: int, total: int) -> None:
+        bar.update(task, description=stage, completed=done, total=total or None)
+        if time.monotonic() - began > _QUIET_S:
+            bar.start()
+
+    try:
+        yield update
+    finally:
+        bar.stop()

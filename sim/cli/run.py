@@ -1,0 +1,49 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import sim
+from sim.cli.options import Config, Json, ModelName, RulesName, Set, Traces, progress_bar
+
+
+def run(
+    traces: Traces,
+    as_json: Json = False,
+    requests: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write a row per request: .jsonl, .csv or .parquet.")
+    ] = None,
+    model: ModelName = None,
+    rules: RulesName = None,
+    config: Config = None,
+    set: Set = None,
+) -> None:
+    """What does this traffic read, write, cost and wait?
+
+    \b
+    Examples:
+      sim run traces/support-bot.jsonl
+      sim run logs/ --set client.ttl=1h --requests calls.csv
+    """
+    import msgspec
+
+    from sim.files import check_not_input
+    from sim.report.tables import check_table_path, write_table
+
+    scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
+    if requests:
+        check_table_path(requests)
+    with progress_bar() as progress:
+        result = sim.run(traces, scenario, progress)
+    if requests:
+        check_not_input(requests, result.trace.files)
+        write_table(result.requests(), requests)
+    if as_json:
+        print(json.dumps(msgspec.to_builtins(result.summary), indent=2))
+    else:
+        from rich.console import Console
+
+        from sim.report.terminal import show_run
+
+        show_run(result.summary, Console(highlight=False))

@@ -1,0 +1,86 @@
+"""Reads settings files, and writes output files whole or not at all."""
+
+import os
+import shutil
+import tomllib
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from xopen import xopen
+
+from sim.errors import InputError, field_error
+from sim.units import decode_unit
+
+MAX_SETTINGS_BYTES = 1 << 20
+
+T = TypeVar("T")
+
+
+def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(MAX_SETTINGS_BYTES + 1)
+        if len(text) > MAX_SETTINGS_BYTES:
+            raise InputError("a settings file is at most 1 MiB")
+        return tomllib.loads(text)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: TOML must be saved as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def typed(values: object, kind: type[T], parent: str = "") -> T:
+    """Settings as a `kind`, with units parsed. Raises FieldError."""
+    try:
+        return msgspec.convert(values, kind, strict=False, dec_hook=decode_unit)
+    except msgspec.ValidationError as error:
+        raise field_error(error, parent) from None
+
+
+def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` laid over it, table by table."""
+    result = dict(base)
+    for key, value in changes.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both_tables else value
+    return result
+
+
+def check_not_input(out: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    if out.exists() and any(os.path.exists(path) and out.samefile(path) for path in inputs):
+        raise InputError(f"{out}: this is an input of the run; write to another file")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path with the same suffix, which takes the place of `path` if the block succeeds."""
+    target = path.resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"{path}: cannot write: not a regular file")
+    scratch = target.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        scratch.touch()
+        try:
+            if target.exists():
+                shutil.copymode(target, scratch)
+            yield scratch
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot write: {error.strerror or error}") from None
+
+
+def write_lines(lines: Iterable[bytes], path: Path) -> None:
+    """Write a file, compressed if its suffix asks for that."""
+    with replacing(path) as scratch, xopen(scratch, "wb", threads=0) as file:
+        for line in lines:
+            file.write(line)

@@ -1,0 +1,87 @@
+"""Sets up a provider's cache for a trace and a scenario. The rules themselves run in csrc/hosted_cache.h."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim import _core
+from sim.errors import InputError
+from sim.scenario import Cache, Scenario
+from sim.trace.blocks import Refusal
+from sim.trace.compiled import Trace
+from sim.units import Duration, counted
+
+# No hosted model's figure is published. This is Llama-3.1-70B's in bfloat16.
+KV_BYTES_PER_TOKEN = 327_680
+
+
+def hosted_cache(trace: Trace, scenario: Scenario) -> tuple[_core.HostedCache, list[str]]:
+    """An empty cache, ready for the trace's first request, and what it assumes. Raises InputError."""
+    assumptions = _describe_rules(trace)
+    rows = trace.requests
+    markers, refusals = trace.markers, rows["refusal"]
+    if (ttl := scenario.client.ttl) is not None:
+        markers, refusals = _with_ttl(trace, ttl, assumptions)
+    if refusals.any():
+        counts = np.bincount(refusals)
+        reasons = [f"{Refusal(code).reason} ({count:,})" for code, count in enumerate(counts) if code and count]
+        assumptions.append(f"Refused, and left out of every token count and bill: {'; '.join(reasons)}.")
+
+    requests = np.zeros(len(rows), _core.REQUEST)
+    requests["tip"] = rows["tip"].view(_core.NODE)
+    for column in ("prompt_tokens", "first_marker", "marker_count", "by_prefix"):
+        requests[column] = rows[column]
+    requests["rules"] = rows["model"]
+    requests["refused"] = refusals != Refusal.NONE
+
+    per_block = scenario.cache.minimum_scope == "block"
+    rules = [
+        (r.minimum_tokens, r.step_tokens, r.ttl.micros, (r.long_ttl or r.ttl).micros, r.lookback, per_block)
+        for r in (model.rules for model in trace.models)
+    ]
+    capacity = _capacity_tokens(scenario.cache, assumptions)
+    return _core.HostedCache(trace.tree, np.array(rules, _core.RULES), requests, markers, capacity), assumptions
+
+
+def _describe_rules(trace: Trace) -> list[str]:
+    models = trace.models_in_use().values()
+    providers = dict.fromkeys(m.provider + (f" as of {m.as_of}" if m.as_of else "") for m in models)
+    assumptions = [f"Cache counters are simulated under these rules: {', '.join(providers)}."]
+    for name, minimum in {m.canonical: m.rules.minimum_tokens for m in models if m.rules.minimum_is_assumed}.items():
+        assumptions.append(f"No minimum is known for {name}: {minimum:,} tokens is assumed (change it with --rules).")
+    return assumptions
+
+
+def _with_ttl(trace: Trace, ttl: Duration, assumptions: list[str]) -> tuple[NDArray[np.void], NDArray[np.uint8]]:
+    """The markers and refusals of a client that asks for `ttl` wherever it is offered."""
+    rows = trace.requests
+    offered = np.array([ttl in (model.rules.ttl, model.rules.long_ttl) for model in trace.models])[rows["model"]]
+    if not offered.any():
+        offers = dict.fromkeys(f"{m.provider} offers {m.rules.ttls()}" for m in trace.models_in_use().values())
+        raise InputError(f"client.ttl={ttl}: {'; '.join(offers)}. Another lifetime needs a --rules file.")
+    if not offered.all():
+        assumptions.append(f"A TTL of {ttl} is not offered to {counted(int((~offered).sum()), 'request')}.")
+
+    # Markers lie in the order in which their requests were read.
+    owners = np.argsort(rows["first_marker"], kind="stable")
+    owners = owners.repeat(rows["marker_count"][owners])
+    is_long = np.array([ttl != model.rules.ttl for model in trace.models])[rows["model"]]
+    markers = trace.markers.copy()
+    markers["is_long"] = np.where(offered[owners], is_long[owners], markers["is_long"])
+    mended = offered & (rows["refusal"] >= Refusal.UNKNOWN_TTL)
+    return markers, np.where(mended, np.uint8(Refusal.NONE), rows["refusal"])
+
+
+def _capacity_tokens(cache: Cache, assumptions: list[str]) -> int:
+    if cache.capacity is None:
+        return int(np.iinfo(np.int64).max)
+    tokens, basis = int(cache.capacity), ""
+    if cache.capacity.in_bytes:
+        each = KV_BYTES_PER_TOKEN if cache.kv_bytes_per_token is None else cache.kv_bytes_per_token
+        if not each:
+            raise InputError("cache.kv_bytes_per_token: must be more than 0")
+        tokens //= each
+        basis = f" at {each:,} bytes each"
+        if cache.kv_bytes_per_token is None:
+            basis += " (Llama-3.1-70B's figure; set cache.kv_bytes_per_token)"
+    assumptions.append(f"The cache holds {tokens:,} tokens{basis} and evicts the least recently used.")
+    return tokens

@@ -1,0 +1,48 @@
+"""Writes a table as JSON lines, CSV or Parquet."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sim.errors import InputError
+from sim.files import replacing
+
+
+def check_table_path(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS:
+        raise InputError(f"{path}: expected a name that ends in {', '.join(_WRITERS)}")
+
+
+def write_table(table: Any, path: Path) -> None:
+    """Write a PyArrow table in the format that the suffix names. Raises InputError."""
+    check_table_path(path)
+    with replacing(path) as scratch:
+        _WRITERS[path.suffix.lower()](table, scratch)
+
+
+def _jsonl(table: Any, path: Path) -> None:
+    with path.open("wb") as file:
+        for batch in table.to_batches(10_000):
+            file.write(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
+
+
+def _csv(table: Any, path: Path) -> None:
+    import pyarrow as pa
+    from pyarrow import compute, csv
+
+    # A spreadsheet would run a name that starts like a formula.
+    for index, column in enumerate(table.columns):
+        if column.type == pa.string():
+            quoted = compute.replace_substring_regex(column, r"^([=+\-@\t\r\n])", r"'\1")
+            table = table.set_column(index, table.column_names[index], quoted)
+    csv.write_csv(table, path, csv.WriteOptions(quoting_header="none"))
+
+
+def _parquet(table: Any, path: Path) -> None:
+    from pyarrow import parquet
+
+    parquet.write_table(table, path)
+
+
+_WRITERS = {".jsonl": _jsonl, ".csv": _csv, ".parquet": _parquet}

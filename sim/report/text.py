@@ -1,0 +1,27 @@
+"""Figures and names as the terminal shows them."""
+
+
+def printable(text: str) -> str:
+    """Text from a log, with control characters spelled out so that it cannot drive the terminal."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def dollars(amount: float, beside: float | None = None) -> str:
+    """With the decimals that suit `beside`, the largest amount in view."""
+    scale = abs(amount if beside is None else beside)
+    return f"{'-' * (amount < 0)}${abs(amount):,.{4 if 0 < scale < 1 else 2}f}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def seconds(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.2f} s"
+
+
+def span(duration_s: float) -> str:
+    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if duration_s >= 2 * size:
+            return f"{duration_s / size:,.1f} {unit}"
+    return f"{duration_s:.3g} s"

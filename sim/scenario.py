@@ -1,0 +1,109 @@
+"""Everything about a replay other than the traffic. docs/settings.md lists the keys."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal, get_type_hints
+
+from msgspec import Meta, Struct, field
+
+from sim.errors import FieldError, InputError, shown
+from sim.files import merged, read_toml, typed
+from sim.units import Capacity, Count, Duration, Rate
+
+Dollars = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Client(Settings, frozen=True):
+    ttl: Duration | None = None
+
+
+class Cache(Settings, frozen=True):
+    minimum_scope: Literal["prefix", "block"] = "prefix"
+    capacity: Capacity | None = None
+    kv_bytes_per_token: Count | None = None
+    readable_delay: Duration | None = None
+
+
+class Latency(Settings, frozen=True):
+    profile: str | None = None
+    prefill_tokens_per_s: Rate | None = None
+    overhead_s: Duration | None = None
+    output_tokens_per_s: Rate | None = None
+
+
+class Price(Settings, frozen=True):
+    """Dollars per million tokens."""
+
+    input: Dollars | None = None
+    output: Dollars | None = None
+    read: Dollars | None = None
+    write: Dollars | None = None
+    write_long: Dollars | None = None
+
+
+class Scenario(Settings, frozen=True):
+    model: str | None = None
+    rules: str | None = None
+    client: Client = field(default_factory=Client)
+    cache: Cache = field(default_factory=Cache)
+    latency: Latency = field(default_factory=Latency)
+    prices: dict[str, Price] = {}
+    aliases: dict[str, str] = {}
+
+    @classmethod
+    def load(
+        cls,
+        config: str | os.PathLike[str] | None = None,
+        set: Iterable[str] = (),
+        *,
+        model: str | None = None,
+        rules: str | None = None,
+    ) -> "Scenario":
+        """Build a scenario from a TOML file, then `key=value` settings. Raises InputError."""
+        values = _checked(read_toml(config), str(config)) if config else {}
+        if config and str(values.get("rules", "")).endswith(".toml"):
+            values["rules"] = os.path.join(os.path.dirname(config), values["rules"])
+        for setting in set:
+            values = merged(values, _checked(_nested(setting), "--set"))
+        named = {key: value for key, value in (("model", model), ("rules", rules)) if value is not None}
+        return typed(values | named, cls)
+
+
+def _nested(setting: str) -> dict[str, Any]:
+    key, equals, text = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise InputError(f"--set {shown(setting)}: expected key=value, such as client.ttl=1h")
+    section, *rest = key.split(".", 1)
+    if section == "prices" and rest:
+        rest = rest[0].rsplit(".", 1)  # a model's name may hold dots
+    value: Any = text.strip("\"'")
+    for name in reversed([section, *rest]):
+        value = {name.strip("\"'"): value}
+    return dict(value)
+
+
+def _checked(values: dict[str, Any], source: str) -> dict[str, Any]:
+    try:
+        if isinstance(prices := values.get("prices"), dict):
+            for model, price in prices.items():
+                typed(price, Price, f"prices.{model}")  # so that the error names the model
+        typed(values, Scenario)
+    except FieldError as error:
+        unknown = error.problem == "is not a known field"
+        close = difflib.get_close_matches(error.field, list(_keys()), 1, 0.5) if unknown else []
+        raise InputError(f"{source}: {error}" + "".join(f"; did you mean {key}?" for key in close)) from None
+    return values
+
+
+def _keys() -> Iterator[str]:
+    for name, kind in get_type_hints(Scenario).items():
+        if isinstance(kind, type) and issubclass(kind, Settings):
+            yield from (f"{name}.{key}" for key in kind.__struct_fields__)
+        else:
+            yield name
+    yield from (f"prices.MODEL.{key}" for key in Price.__struct_fields__)

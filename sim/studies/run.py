@@ -1,0 +1,206 @@
+"""What does this traffic read, write, cost and wait?"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec import Struct, structs
+from numpy.typing import NDArray
+
+from sim import _core
+from sim.billing import Rates, rates_for
+from sim.errors import InputError
+from sim.progress import Progress, silent
+from sim.replay import REJECTED, Replay, replay
+from sim.scenario import Scenario
+from sim.studies.ledger import Bill, Ledger, Traffic, ratio
+from sim.studies.recorded import Recorded, recorded_totals
+from sim.trace.compiled import UNKNOWN, Trace
+from sim.trace.load import read_trace
+from sim.trace.sources import PathLike
+from sim.units import MICROS, counted
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class Seconds(Struct):
+    """None where there are no requests to time."""
+
+    requests: int
+    mean: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+
+
+class Loss(Struct):
+    requests: int
+    tokens: int  # sent before, and not read
+    cost: float  # paid for them beyond the price of a read
+
+
+class Summary(Struct, kw_only=True, omit_defaults=True):
+    """The figures of `sim run --json`. docs/results.md defines each."""
+
+    requests: int
+    prompt_tokens: int
+    input_tokens: int
+    cache_read_input_tokens: int
+    cache_creation_input_tokens: int
+    output_tokens: int
+    eligible_tokens: int
+    hit_rate: float
+    cost: float
+    cost_uncached: float
+    bill: Bill
+    bill_uncached: Bill
+    saving: float | None
+    prefix_saving: float | None
+    duration_s: float
+    ttft_s: Seconds
+    ttft_hit_s: Seconds
+    ttft_miss_s: Seconds
+    total_s: Seconds
+    by_model_and_route: list[Traffic]
+    causes: dict[str, Loss]
+    recorded: Recorded | None = None
+    assumptions: list[str]
+    skipped_lines: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class Run:
+    summary: Summary
+    trace: Trace
+    replay: Replay
+    ledger: Ledger
+
+    def requests(self) -> "pyarrow.Table":
+        """A row per request, in order of arrival."""
+        import pyarrow as pa
+
+        rows, ledger = self.trace.requests, self.ledger
+
+        def named(indices: NDArray[Any], names: Iterable[str]) -> Any:
+            indices = indices.astype(np.int32)
+            return pa.array(names, pa.string()).take(pa.array(indices, mask=indices == UNKNOWN))
+
+        names = [name.encode(errors="replace").decode() for name in self.trace.names]
+        return pa.table(
+            {
+                "request": np.arange(len(rows)),
+                "time_s": (rows["time_us"] - rows["time_us"][0]) / MICROS,
+                "model": named(rows["model"], [model.name for model in self.trace.models]),
+                "session": named(rows["session"], names),
+                "route": named(rows["route"], names),
+                "input_tokens": ledger.plain,
+                "cache_read_input_tokens": ledger.read,
+                "cache_creation_input_tokens": ledger.written,
+                "output_tokens": ledger.output,
+                "cost": ledger.cost(),
+                "ttft_s": pa.array(self.replay.ttft_s, from_pandas=True),
+                "total_s": pa.array(self.replay.total_s, from_pandas=True),
+                "cause": named(self.replay.outcomes["cause"], _core.CAUSES),
+            }
+        )
+
+
+def run(
+    traffic: Trace | PathLike | Iterable[PathLike], scenario: Scenario | None = None, progress: Progress = silent
+) -> Run:
+    """Replay a Trace, or the files that make one, and bill it. Raises InputError."""
+    if isinstance(traffic, Trace):
+        trace, scenario = traffic, scenario or traffic.read_under
+        if any(getattr(scenario, key) != getattr(trace.read_under, key) for key in ("model", "rules", "aliases")):
+            raise InputError("the trace was read under another model, rules or aliases; read it under this scenario")
+    else:
+        scenario = scenario or Scenario()
+        trace = read_trace(traffic, scenario, progress)
+
+    rates = rates_for(trace, scenario, trace.requests["model"], trace.requests["prompt_tokens"])
+    replayed = replay(trace, scenario, progress)
+    outcomes = replayed.outcomes
+    written = outcomes["written_short"] + outcomes["written_long"]
+    ledger = Ledger(
+        rates, replayed.prompt_tokens, outcomes["read"], written, outcomes["written_long"], replayed.output_tokens
+    )
+    return Run(_summarise(trace, scenario, replayed, ledger), trace, replayed, ledger)
+
+
+def _summarise(trace: Trace, scenario: Scenario, replayed: Replay, ledger: Ledger) -> Summary:
+    rows, outcomes = trace.requests, replayed.outcomes
+    eligible = outcomes["read"] + outcomes["written_short"] + outcomes["written_long"]
+    bill, uncached = ledger.bill(), ledger.uncached().bill()
+    cost, cost_uncached = sum(structs.astuple(bill)), sum(structs.astuple(uncached))
+    prefix_uncached = float(np.sum(eligible * ledger.rates.input))
+    served, hit = outcomes["cause"] != REJECTED, ledger.read > 0
+    return Summary(
+        requests=len(trace),
+        prompt_tokens=int(ledger.prompt.sum()),
+        input_tokens=int(ledger.plain.sum()),
+        cache_read_input_tokens=int(ledger.read.sum()),
+        cache_creation_input_tokens=int(ledger.written.sum()),
+        output_tokens=int(ledger.output.sum()),
+        eligible_tokens=int(eligible.sum()),
+        hit_rate=ratio(ledger.read.sum(), ledger.prompt.sum()) or 0.0,
+        cost=cost,
+        cost_uncached=cost_uncached,
+        bill=bill,
+        bill_uncached=uncached,
+        saving=ratio(cost_uncached - cost, cost_uncached),
+        prefix_saving=ratio(cost_uncached - cost, prefix_uncached),
+        duration_s=int(rows["time_us"][-1] - rows["time_us"][0]) / MICROS,
+        ttft_s=_spread(replayed.ttft_s[served]),
+        ttft_hit_s=_spread(replayed.ttft_s[hit]),
+        ttft_miss_s=_spread(replayed.ttft_s[served & ~hit]),
+        total_s=_spread(replayed.total_s[served]),
+        by_model_and_route=ledger.by_model_and_route(trace, eligible),
+        causes=_causes(outcomes, ledger.rates),
+        recorded=recorded_totals(trace, scenario),
+        assumptions=[
+            *trace.assumptions,
+            *_describe_counts(trace, served),
+            *replayed.assumptions,
+            *ledger.rates.assumptions,
+        ],
+        skipped_lines=trace.skipped_lines,
+    )
+
+
+def _spread(seconds: NDArray[np.float64]) -> Seconds:
+    if not len(seconds):
+        return Seconds(0)
+    return Seconds(len(seconds), float(seconds.mean()), *np.percentile(seconds, [50, 90, 99]).tolist())
+
+
+def _causes(outcomes: NDArray[np.void], rates: Rates) -> dict[str, Loss]:
+    """Dearest first."""
+    cause, lost, short, long = (outcomes[name] for name in ("cause", "lost", "lost_short", "lost_long"))
+    paid = short * rates.write + long * rates.write_long + (lost - short - long) * rates.input
+    extra = np.where(cause == REJECTED, 0, paid - lost * rates.read)
+    counts, tokens, costs = (np.bincount(cause, weights) for weights in (None, lost, extra))
+    order = sorted(np.flatnonzero(counts).tolist(), key=lambda code: -costs[code])
+    return {_core.CAUSES[code]: Loss(int(counts[code]), int(tokens[code]), float(costs[code])) for code in order}
+
+
+def _describe_counts(trace: Trace, served: NDArray[np.bool_]) -> list[str]:
+    """Which token counts are not the provider's own."""
+    rows = trace.requests
+    tokenizers = np.array([model.rules.bytes_per_token for model in trace.models])
+    retokenized = (rows["logged_model"] != UNKNOWN) & (tokenizers[rows["model"]] != tokenizers[rows["logged_model"]])
+    estimated = rows["estimated"] & (rows["recorded_prompt"] == UNKNOWN)
+    cases = {
+        "Token counts are estimated from the text for {} with no recorded usage.": estimated,
+        "Prompt sizes are as recorded for {}; their split between blocks is estimated.": rows["estimated"] & ~estimated,
+        "The bill has no output for {} with no output count.": rows["output_tokens"] == UNKNOWN,
+        "Token counts are the logged model's for {}, though the model replayed has another tokenizer.": (
+            retokenized & ~estimated
+        ),
+        "Server tools ran in {}: their inner passes count as plain input, and their fees are not billed.": (
+            rows["server_tools"]
+        ),
+    }
+    counts = {sentence: int((which & served).sum()) for sentence, which in cases.items()}
+    return [sentence.format(counted(count, "request")) for sentence, count in counts.items() if count]

@@ -1,0 +1,96 @@
+"""Generates a native trace from a workload file."""
+
+import heapq
+import math
+import os
+from collections.abc import Iterator
+from itertools import count
+from random import Random
+
+import msgspec
+
+from sim.synth.workload import Route, Workload, read_workload
+from sim.trace.readers.native import Block, Line
+from sim.units import Duration
+
+
+def synthesize(workload: str | os.PathLike[str], seed: int | None = None) -> Iterator[bytes]:
+    """The trace's lines in order of time. One file and seed always give the same bytes. Raises InputError."""
+    read = read_workload(workload)
+    seed = read.seed if seed is None else seed
+    # A generator each, so that editing one route leaves the others as they were.
+    routes = [_requests(read, name, route, Random(f"{seed} {name}")) for name, route in read.routes.items()]
+    return (msgspec.json.encode(line) + b"\n" for line in heapq.merge(*routes, key=lambda line: float(line.time)))
+
+
+def _starts(route: Route, random: Random) -> Iterator[float]:
+    """When each burst of conversations begins."""
+    if not route.stages:
+        yield from (route.start + index * (route.every or 0) for index in range(route.count or 1))
+    begin = float(route.start)
+    for stage in route.stages:
+        if stage.rate and route.arrivals == "even":
+            yield from (begin + index / stage.rate for index in range(math.ceil(stage.rate * stage.duration - 1e-9)))
+        elif stage.rate:
+            offset = 0.0
+            while (offset := offset - math.log(1 - random.random()) / stage.rate) < stage.duration:
+                yield begin + offset
+        begin += stage.duration
+
+
+def _requests(workload: Workload, name: str, route: Route, random: Random) -> Iterator[Line]:
+    """Interleaves a route's conversations, holding only those that are under way."""
+    waiting: list[tuple[float, int, Line, Iterator[Line]]] = []
+    numbers = count()
+
+    def advance(number: int, turns: Iterator[Line]) -> None:
+        if line := next(turns, None):
+            heapq.heappush(waiting, (float(line.time), number, line, turns))
+
+    def due(until: float) -> Iterator[Line]:
+        while waiting and waiting[0][0] < until:
+            _, number, line, turns = heapq.heappop(waiting)
+            yield line
+            advance(number, turns)
+
+    for start in _starts(route, random):
+        yield from due(round(start, 3))
+        for _, number in zip(range(route.burst), numbers, strict=False):
+            time = start + random.random() * route.burst_spread
+            advance(number, _conversation(workload, name, number, time, random))
+    yield from due(math.inf)
+
+
+def _conversation(workload: Workload, name: str, number: int, time: float, random: Random) -> Iterator[Line]:
+    route, session = workload.routes[name], f"{name}-{number}"
+    variants = [int(random.random() * workload.prefixes[prefix].variants) for prefix in route.prefixes]
+    history: list[Block] = []
+    for turn in range(route.turns.draw(random)):
+        head = [
+            _prefix_block(workload, prefix, variant, time, f"{session}.{turn}")
+            for prefix, variant in zip(route.prefixes, variants, strict=True)
+        ]
+        question = Block(f"{session}.u{turn}", route.input_tokens.draw(random))
+        output_tokens = route.output_tokens.draw(random)
+        yield Line(
+            time=round(time, 3),
+            model=route.model or workload.model,
+            session=session if route.turns[1] > 1 else None,
+            route=name,
+            output_tokens=output_tokens,
+            blocks=[*head, *history, Block(question.id, question.tokens, cache=_spelled(route.cache))],
+        )
+        history += [question, Block(f"{session}.a{turn}", output_tokens)]
+        time += route.think.draw(random)
+
+
+def _prefix_block(workload: Workload, name: str, variant: int, time: float, request: str) -> Block:
+    prefix = workload.prefixes[name]
+    id = f"{name}#{variant}" if prefix.variants > 1 else name
+    if prefix.changes_every is not None:
+        id += f"@{int(time // prefix.changes_every) if prefix.changes_every >= 1e-6 else request}"
+    return Block(id, int(prefix.tokens), prefix.tier, _spelled(prefix.cache))
+
+
+def _spelled(ttl: Duration | None) -> str | None:
+    return None if ttl is None else str(ttl)

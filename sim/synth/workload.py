@@ -1,0 +1,126 @@
+"""The workload file. docs/workloads.md describes each key."""
+
+import os
+from random import Random
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from sim.errors import FieldError, InputError, shown
+from sim.files import read_toml, typed
+from sim.units import MAX_TOKENS, Count, Duration
+
+MAX_REQUESTS = 10_000_000
+MAX_TURNS = 10_000
+
+Positive = Annotated[int, Meta(ge=1, le=MAX_REQUESTS)]
+
+
+class Range(tuple[float, float]):
+    """A fixed value, or `[low, high]` to draw from uniformly."""
+
+    unit: type[Count] | type[Duration]
+
+    @classmethod
+    def parse(cls, value: object) -> "Range":
+        ends = value if isinstance(value, list) else [value, value]
+        if len(ends) != 2:
+            raise ValueError("expected one value or [low, high]")
+        low, high = (cls.unit.parse(end) for end in ends)
+        if low > high:
+            raise ValueError("low is more than high")
+        return cls((low, high))
+
+
+class Counts(Range):
+    unit = Count
+
+    def draw(self, random: Random) -> int:
+        # `random()` is the only method whose sequence Python keeps from one version to the next.
+        return int(self[0] + random.random() * (self[1] - self[0] + 1))
+
+
+class Durations(Range):
+    unit = Duration
+
+    def draw(self, random: Random) -> float:
+        return self[0] + random.random() * (self[1] - self[0])
+
+
+class _Table(Struct, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Prefix(_Table, kw_only=True):
+    tokens: Count
+    tier: Literal["tools", "system", "messages"] = "system"
+    cache: Duration | None = None
+    variants: Positive = 1
+    changes_every: Duration | None = None
+
+
+class Stage(_Table):
+    """Conversations start at `rate` a second for `duration`."""
+
+    rate: Annotated[float, Meta(ge=0, le=1e6)]
+    duration: Duration
+
+
+class Route(_Table, kw_only=True):
+    prefixes: list[str] = []
+    model: str | None = None
+    input_tokens: Counts
+    output_tokens: Counts
+    turns: Counts = Counts((1, 1))
+    think: Durations = Durations((30, 30))
+    cache: Duration | None = None
+    start: Duration = Duration(0)
+    stages: list[Stage] = []
+    every: Duration | None = None
+    count: Positive | None = None
+    arrivals: Literal["poisson", "even"] = "poisson"
+    burst: Positive = 1
+    burst_spread: Duration = Duration(0)
+
+
+class Workload(_Table):
+    routes: dict[str, Route]
+    prefixes: dict[str, Prefix] = {}
+    model: str | None = None
+    seed: int = 0
+
+
+def read_workload(path: str | os.PathLike[str]) -> Workload:
+    values = read_toml(path)
+    try:
+        for section, kind in (("prefixes", Prefix), ("routes", Route)):
+            if isinstance(tables := values.get(section), dict):
+                for name, table in tables.items():
+                    typed(table, kind, f"{section}.{name}")  # so that the error names the table
+        workload = typed(values, Workload)
+        if not workload.routes:
+            raise FieldError("routes", "is empty")
+        if sum(_check(name, route, workload) for name, route in workload.routes.items()) > MAX_REQUESTS:
+            raise FieldError("routes", f"a workload makes at most {MAX_REQUESTS:,} requests")
+    except FieldError as error:
+        raise InputError(f"{path}: {error}") from None
+    return workload
+
+
+def _check(name: str, route: Route, workload: Workload) -> float:
+    """Returns about how many requests the route makes."""
+    where = f"routes.{name}"
+    for prefix in route.prefixes:
+        if prefix not in workload.prefixes:
+            raise FieldError(f"{where}.prefixes", f"there is no prefix {shown(prefix)}")
+    if route.stages and (route.count or route.every is not None):
+        raise FieldError(where, "give either stages, or count and every")
+    if route.every is not None and not route.count:
+        raise FieldError(f"{where}.count", "is missing")
+    if not 1 <= route.turns[0] <= route.turns[1] <= MAX_TURNS:
+        raise FieldError(f"{where}.turns", f"expected 1 to {MAX_TURNS:,}")
+    shared = sum(workload.prefixes[prefix].tokens for prefix in route.prefixes)
+    if shared + route.turns[1] * (route.input_tokens[1] + route.output_tokens[1]) > MAX_TOKENS:
+        raise FieldError(where, f"a prompt is at most {MAX_TOKENS:,} tokens")
+    starts = sum(stage.rate * stage.duration for stage in route.stages) if route.stages else route.count or 1
+    return starts * route.burst * sum(route.turns) / 2

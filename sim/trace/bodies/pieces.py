@@ -1,0 +1,79 @@
+"""Hashes each stretch of a body once.
+
+An agent resends its whole history with every call. So a message is looked up by the hash of its JSON, and
+is parsed only if that is new. What is remembered holds no text.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Raw, Struct
+from xxhash import xxh3_64_intdigest
+
+from sim.errors import FieldError, field_error
+from sim.rules import Rules
+from sim.trace.blocks import MARKABLE, pack_block
+from sim.trace.bodies.anthropic import Section
+from sim.trace.bodies.content import THINKING, Part
+
+Parser = Callable[[Raw, Rules], Section]
+
+_REMEMBERED_BLOCKS = 200_000
+
+
+class Piece(Struct, gc=False):
+    """The packed blocks of the tools, the system prompt or one message."""
+
+    tier: int
+    packed: bytes
+    depth: int
+    markers: list[tuple[int, bool | None]]
+    last_markable: int  # its depth, or 0
+    traits: int
+    without_thinking: "Piece | None" = None
+
+
+class Pieces:
+    def __init__(self, rules: Rules) -> None:
+        self.rules = rules
+        self._known: defaultdict[Parser, dict[int, Piece]] = defaultdict(dict)
+        self._blocks = 0
+
+    def one(self, raw: Raw, parser: Parser, field: str) -> Piece:
+        return self._known[parser].get(xxh3_64_intdigest(raw)) or self._parse(raw, parser, field)
+
+    def each(self, raws: list[Raw], parser: Parser, field: str) -> list[Piece]:
+        known = self._known[parser].get
+        keys = map(xxh3_64_intdigest, raws)
+        return [known(key) or self._parse(raws[i], parser, f"{field}[{i}]") for i, key in enumerate(keys)]
+
+    def _parse(self, raw: Raw, parser: Parser, field: str) -> Piece:
+        try:
+            tier, parts = parser(raw, self.rules)
+        except msgspec.ValidationError as error:
+            raise field_error(error, field) from None
+        except FieldError as error:
+            raise error.under(field) from None
+        piece = self._pack(tier, parts)
+        if piece.traits & THINKING:
+            piece.without_thinking = self._pack(tier, [part for part in parts if not part.traits & THINKING])
+        self._blocks += piece.depth + 1
+        if self._blocks > _REMEMBERED_BLOCKS:
+            self._blocks = 0
+            for known in self._known.values():
+                known.clear()
+        self._known[parser][xxh3_64_intdigest(raw)] = piece
+        return piece
+
+    def _pack(self, tier: int, parts: list[Part]) -> Piece:
+        packed: list[bytes] = []
+        markers: list[tuple[int, bool | None]] = []
+        last_markable = traits = 0
+        for part in parts:
+            id = xxh3_64_intdigest(part.content, xxh3_64_intdigest(part.label.encode()))
+            packed.append(pack_block(id, part.tokens, tier, part.kind, part.flags))
+            markers += [(len(packed), ttl is not None and self.rules.is_long(ttl)) for ttl in part.ttls]
+            last_markable = len(packed) if part.flags & MARKABLE else last_markable
+            traits |= part.traits
+        return Piece(tier, b"".join(packed), len(packed), markers, last_markable, traits)

@@ -1,0 +1,88 @@
+"""Reads files and folders into one Trace, recognising each file's format from its content."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+
+from sim.errors import InputError
+from sim.progress import Progress, silent
+from sim.scenario import Scenario
+from sim.trace.builder import Builder
+from sim.trace.compiled import Trace
+from sim.trace.readers import READERS
+from sim.trace.readers.base import Reader
+from sim.trace.records import Record, Records
+from sim.trace.sources import Opened, PathLike, find_sources, open_source
+from sim.units import counted
+
+_RECOGNISE_WITHIN = 200  # records
+
+
+class _NotATraceError(InputError):
+    pass
+
+
+def read_trace(
+    paths: PathLike | Iterable[PathLike], scenario: Scenario | None = None, progress: Progress = silent
+) -> Trace:
+    """Compile files, folders or `-` (standard input) under a scenario's model and rules. Raises InputError."""
+    paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    sources = find_sources(paths)
+    builder = Builder(scenario or Scenario())
+    readers = [reader(builder) for reader in READERS]
+    total, done = sum(source.size for source in sources), 0
+    ignored = []
+    for source in sources:
+        builder.file = "standard input" if source.name == "-" else source.name
+        with open_source(source) as opened:
+            try:
+                _read(opened, builder, readers, lambda at, done=done: progress("Reading", done + at, total))  # type: ignore[misc]
+            except _NotATraceError:
+                if not source.in_folder:
+                    raise
+                ignored.append(source.name)
+        done += source.size
+    for reader in readers:
+        reader.finish()
+    if ignored:
+        builder.assume(f"Left out {counted(len(ignored), 'file')} in no known trace format: {_some(ignored, 5)}.")
+    if not len(builder):
+        raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *builder.assumptions]))
+    return builder.finish()
+
+
+def _read(opened: Opened, builder: Builder, readers: list[Reader], report: Callable[[int], None]) -> None:
+    records = Records(builder.file, opened.text)
+    stream = _reporting(iter(records), lambda: report(opened.position()))
+    head: list[Record] = []
+    for record in islice(stream, _RECOGNISE_WITHIN):
+        head.append(record)
+        objects = [value for value in records.objects(record) if isinstance(value, dict)]
+        if reader := next((reader for value in objects for reader in readers if reader.recognises(value)), None):
+            break
+    else:
+        if not head:
+            return
+        known = ", ".join(reader.name for reader in readers)
+        what = "not a known trace format" if records.objects(head[0]) else "not JSON"
+        raise _NotATraceError(f"{builder.file}, line {head[0][0]}: {what}; sim reads: {known}")
+    records.feed(chain(head, stream), reader.add)
+    reader.end_file()
+    if skipped := records.skipped:
+        builder.skipped_lines[builder.file] = skipped
+        lines = f"line{'s' * (len(skipped) > 1)} {_some(skipped, 20)}"
+        builder.assume(f"Skipped {counted(len(skipped), 'line')} of {builder.file} as torn or not JSON: {lines}.")
+
+
+def _reporting(records: Iterator[Record], report: Callable[[], None]) -> Iterator[Record]:
+    due = 0.0
+    for count, record in enumerate(records):
+        if count % 64 == 0 and time.monotonic() > due:
+            report()
+            due = time.monotonic() + 0.1
+        yield record
+
+
+def _some(items: list[int] | list[str], most: int) -> str:
+    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")

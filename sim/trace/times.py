@@ -1,0 +1,67 @@
+"""Times as logs spell them, to whole microseconds, so that no rule depends on rounding."""
+
+import re
+import warnings
+from datetime import UTC, datetime, timedelta
+
+from sim.errors import FieldError, shown
+from sim.units import MICROS
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+FIRST_DATE_S = 1.5e9  # a smaller number counts from the start of a trace, not from 1970
+_LAST_DATE_S = 1e10
+
+Time = tuple[int, bool]  # microseconds, and whether they are a date
+
+
+def parse_time(value: str | float, field: str) -> Time:
+    """Read seconds, Unix seconds or milliseconds, or a date. A date with no zone is in UTC."""
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            return _since_epoch(_parse_date(str(value).strip(), field)), True
+    if 1000 * FIRST_DATE_S <= value < 1000 * _LAST_DATE_S:
+        return round(value * 1000), True
+    if not abs(value) < _LAST_DATE_S:
+        raise FieldError(field, f"expected seconds, Unix milliseconds or a date, got {shown(value)}")
+    return round(value * MICROS), value >= FIRST_DATE_S
+
+
+def as_date(time_us: int) -> datetime:
+    return EPOCH + timedelta(microseconds=time_us)
+
+
+def _since_epoch(date: datetime) -> int:
+    return (date.replace(tzinfo=date.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
+
+
+def _parse_date(text: str, field: str) -> datetime:
+    try:
+        date = datetime.fromisoformat(text)
+    except ValueError:
+        date = _parse_other_spelling(text, field)
+    if not 1970 <= date.year < 2286:
+        raise FieldError(field, f"the year of {shown(text)} is out of range")
+    return date
+
+
+def _parse_other_spelling(text: str, field: str) -> datetime:
+    from dateutil import parser
+
+    # dateutil takes GMT+2 for two hours west, as POSIX does; JavaScript and people mean east.
+    spelled = re.sub(r"(GMT|UTC)(?=[+-]\d)| \(.*\)$", " ", text[:100])
+    year_first = bool(re.match(r"\d{4}", spelled))
+    try:
+        with warnings.catch_warnings(action="error"):  # an unknown zone is only a warning
+            # Two defaults show up whatever the text leaves out.
+            month_first = parser.parse(spelled, default=datetime(2000, 1, 1))
+            complete = month_first == parser.parse(spelled, default=datetime(2004, 3, 3))
+            day_first = parser.parse(spelled, default=datetime(2000, 1, 1), dayfirst=not year_first)
+    except (ValueError, ArithmeticError, Warning):
+        complete = False
+    if not complete or len(text) > 100:
+        raise FieldError(field, f"expected seconds or a date such as 2026-08-03T09:00:00Z, got {shown(text)}")
+    if day_first != month_first:
+        raise FieldError(field, f"{shown(text)} could be day/month or month/day; write it as 2026-08-03T09:00:00Z")
+    return month_first
