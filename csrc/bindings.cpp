@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "hash_lines.h"
 #include "hosted_cache.h"
 #include "json_extent.h"
 #include "turns.h"
@@ -45,14 +46,35 @@ int64_t insert_blocks(PrefixTree& tree, int64_t parent, std::string_view packed,
     return pack(tree.insert_blocks(at, blocks.data(), blocks.size(), time));
 }
 
-int64_t insert_hashes(PrefixTree& tree, int64_t parent, const py::list& hashes) {
-    const Node at = unpack(tree, parent);
-    require(tree.block_tokens(at), "this root holds content blocks");
+// Keeps the low 64 bits of each, so that signed and 128-bit hashes serve too.
+std::vector<uint64_t> as_ids(const py::list& hashes) {
     std::vector<uint64_t> ids;
     ids.reserve(hashes.size());
     for (py::handle hash : hashes) ids.push_back(PyLong_AsUnsignedLongLongMask(hash.ptr()));
     if (PyErr_Occurred()) throw py::error_already_set();
-    return pack(tree.insert_hashes(at, ids.data(), ids.size()));
+    return ids;
+}
+
+Node hash_parent(const PrefixTree& tree, int64_t parent) {
+    const Node at = unpack(tree, parent);
+    require(tree.block_tokens(at), "this root holds content blocks");
+    return at;
+}
+
+int64_t insert_hashes(PrefixTree& tree, int64_t parent, const py::list& hashes) {
+    const auto ids = as_ids(hashes);
+    return pack(tree.insert_hashes(hash_parent(tree, parent), ids.data(), ids.size()));
+}
+
+Array<int64_t> move_into(HashLines& batch, PrefixTree& tree, int64_t root) {
+    const Node at = hash_parent(tree, root);
+    Array<int64_t> tips(batch.lines.size());
+    const uint64_t* ids = batch.ids.data();
+    for (size_t i = 0; i < batch.lines.size(); ids += batch.lines[i++].depth)
+        tips.mutable_data()[i] = pack(tree.insert_hashes(at, ids, batch.lines[i].depth));
+    batch.lines.clear();
+    batch.ids.clear();
+    return tips;
 }
 
 Array<Tokens> fix_sizes(PrefixTree& tree, const Array<int64_t>& tips, const Array<Tokens>& totals) {
@@ -124,6 +146,7 @@ struct BoundCache {
 PYBIND11_MODULE(_core, m) {
     PYBIND11_NUMPY_DTYPE(Node, strand, depth);
     PYBIND11_NUMPY_DTYPE(Block, id, tokens, tier, kind, flags);
+    PYBIND11_NUMPY_DTYPE(HashLine, timestamp, input_length, output_length, depth, line);
     PYBIND11_NUMPY_DTYPE(Rules, minimum, step, short_ttl, long_ttl, lookback, minimum_per_block);
     PYBIND11_NUMPY_DTYPE(Marker, depth, is_long);
     PYBIND11_NUMPY_DTYPE(Request, tip, prompt_tokens, first_marker, marker_count, rules, by_prefix, refused);
@@ -149,6 +172,22 @@ PYBIND11_MODULE(_core, m) {
         .def("blocks", blocks)
         .def_property_readonly("restated", &PrefixTree::restated)
         .def("__len__", &PrefixTree::size);
+
+    py::class_<HashLines>(m, "HashLines")
+        .def(py::init())
+        .def("parse", [](HashLines& self, std::string_view text, size_t start, int64_t line, uint64_t max_tokens) {
+            const size_t held = self.lines.size(), stop = self.parse(text, start, line, max_tokens);
+            return std::pair{stop, self.lines.size() - held};
+        })
+        .def("append", [](HashLines& self, double timestamp, Tokens input, Tokens output, const py::list& hashes,
+                          int64_t line) {
+            const auto ids = as_ids(hashes);
+            self.ids.insert(self.ids.end(), ids.begin(), ids.end());
+            self.lines.push_back({timestamp, input, output, int64_t(ids.size()), line});
+        })
+        .def("lines", [](const HashLines& self) { return Array<HashLine>(self.lines.size(), self.lines.data()); })
+        .def("move_into", move_into)
+        .def("__len__", [](const HashLines& self) { return self.lines.size() + self.ids.size(); });
 
     py::class_<BoundCache>(m, "HostedCache")
         .def(py::init<const PrefixTree&, const Array<Rules>&, Array<Request>, Array<Marker>, Tokens>(),

@@ -28,6 +28,16 @@ class PrefixTree:
     def __len__(self) -> int:
         """The number of strands."""
 
+class HashLines:
+    def parse(self, text: bytes, start: int, line: int, max_tokens: int, /) -> tuple[int, int]:
+        """Take Mooncake lines while they are plain. Returns the offset reached, and how many it took."""
+    def append(self, timestamp: float, input_length: int, output_length: int, ids: list[int], line: int, /) -> None: ...
+    def lines(self) -> NDArray[np.void]: ...
+    def move_into(self, tree: PrefixTree, root: int, /) -> NDArray[np.int64]:
+        """Insert every prompt, empty the batch, and return the tips."""
+    def __len__(self) -> int:
+        """Lines and hashes together."""
+
 class HostedCache:
     def __init__(
         self,

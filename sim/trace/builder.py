@@ -120,7 +120,7 @@ class Builder:
             self._markers += _pack_marker(*marker)
         self._marker_count += len(markers)
 
-    def add_like(self, call: Call, depths: NDArray[Any], **columns: NDArray[Any] | Sequence[int]) -> None:
+    def add_like(self, call: Call, depths: NDArray[Any], **columns: NDArray[Any]) -> None:
         """Add many prompts of `depths` hashes, which differ from `call` only in `columns`."""
         self.add_tip(call, 0, 0, [])
         rows = np.frombuffer(self._rows[-ROW.itemsize :], ROW).repeat(len(depths))
@@ -131,7 +131,7 @@ class Builder:
         rows["marker_count"] = 1
         markers = np.zeros(len(rows), _core.MARKER)
         markers["depth"] = depths
-        self._rows += rows.tobytes()
+        self._rows += rows.data
         self._markers += markers.tobytes()
         self._marker_count += len(rows)
 

@@ -1,8 +1,7 @@
 """Reads files and folders into one Trace, recognising each file's format from its content."""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain, islice
 
 from sim.errors import InputError
@@ -37,7 +36,7 @@ def read_trace(
         builder.file = "standard input" if source.name == "-" else source.name
         with open_source(source) as opened:
             try:
-                _read(opened, builder, readers, lambda at, done=done: progress("Reading", done + at, total))  # type: ignore[misc]
+                _read(opened, builder, readers, progress, done, total)
             except _NotATraceError:
                 if not source.in_folder:
                     raise
@@ -52,9 +51,9 @@ def read_trace(
     return builder.finish()
 
 
-def _read(opened: Opened, builder: Builder, readers: list[Reader], report: Callable[[int], None]) -> None:
-    records = Records(builder.file, opened.text)
-    stream = _reporting(iter(records), lambda: report(opened.position()))
+def _read(opened: Opened, builder: Builder, readers: list[Reader], progress: Progress, done: int, total: int) -> None:
+    records = Records(builder.file, opened.text, lambda: progress("Reading", done + opened.position(), total))
+    stream = iter(records)
     head: list[Record] = []
     for record in islice(stream, _RECOGNISE_WITHIN):
         head.append(record)
@@ -67,21 +66,12 @@ def _read(opened: Opened, builder: Builder, readers: list[Reader], report: Calla
         known = ", ".join(reader.name for reader in readers)
         what = "not a known trace format" if records.objects(head[0]) else "not JSON"
         raise _NotATraceError(f"{builder.file}, line {head[0][0]}: {what}; sim reads: {known}")
-    records.feed(chain(head, stream), reader.add)
+    records.feed(chain(head, stream), reader)
     reader.end_file()
     if skipped := records.skipped:
         builder.skipped_lines[builder.file] = skipped
         lines = f"line{'s' * (len(skipped) > 1)} {_some(skipped, 20)}"
         builder.assume(f"Skipped {counted(len(skipped), 'line')} of {builder.file} as torn or not JSON: {lines}.")
-
-
-def _reporting(records: Iterator[Record], report: Callable[[], None]) -> Iterator[Record]:
-    due = 0.0
-    for count, record in enumerate(records):
-        if count % 64 == 0 and time.monotonic() > due:
-            report()
-            due = time.monotonic() + 0.1
-        yield record
 
 
 def _some(items: list[int] | list[str], most: int) -> str:

@@ -8,6 +8,7 @@ import msgspec
 
 from sim._core import json_extent
 from sim.errors import FieldError, InputError, field_error
+from sim.trace.readers.base import Reader
 
 MAX_RECORD_BYTES = 128 << 20
 MAX_DEPTH = 200
@@ -16,18 +17,27 @@ MAX_BAD_SHARE = 0.01
 Record = tuple[int, bytes]  # its first line, and its JSON
 
 _SPANS_LINES = re.compile(r"\s*(\[\s*(\{|\]|$)|\{\s*$)")
+_decode_any = msgspec.json.Decoder(float_hook=float).decode
+_CUT_SHORT = "it is cut short"
 _BETWEEN = re.compile(rb"[\s,\[\]]*")
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
+# Python writes these though JSON has none. NaN is a missing value; infinity is refused where it matters.
+_NON_NUMBERS = {b"NaN": b"null", b"Infinity": b"1e999"}
+_STRING_OR_NON_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|Infinity')
 
 
 class Records:
     """The records of one file, and the lines of it that were not JSON."""
 
-    def __init__(self, name: str, text: TextIO) -> None:
+    def __init__(self, name: str, text: TextIO, on_read: Callable[[], None]) -> None:
         self.name = name
         self.skipped: list[int] = []
         self._text = text
+        self._on_read = on_read
+        self._reader: Reader | None = None
+        self._count = 0
         self._torn = False
+        self._first_fault = ""
 
     def __iter__(self) -> Iterator[Record]:
         line = 1
@@ -35,11 +45,11 @@ class Records:
             line += head.endswith("\n")
         return self._values(head, line) if _SPANS_LINES.match(head) else self._lines(head, line)
 
-    def feed(self, records: Iterable[Record], add: Callable[[bytes, int], None]) -> None:
-        """Pass each record to `add`, which decodes it before it changes anything. Raises InputError."""
-        count = line = 0
+    def feed(self, records: Iterable[Record], reader: Reader) -> None:
+        """Pass this file's records to a reader. Raises InputError."""
+        self._reader, add, line = reader, reader.add, 0
         for line, record in records:
-            count += 1
+            self._count += 1
             try:
                 try:
                     add(record, line)
@@ -47,15 +57,15 @@ class Records:
                     self._add_mended(record, line, add)
             except FieldError as error:
                 raise self.error(line, str(error)) from None
-        torn = self._torn and self.skipped[-1] == line
+        count, torn = self._count, self._torn and self.skipped[-1] == line
         if len(self.skipped) - torn > MAX_BAD_SHARE * count or len(self.skipped) == count > 0:
             share = f"{len(self.skipped):,} of {count:,} lines are not, and at most 1% can be skipped"
-            raise self.error(self.skipped[0], f"not valid JSON in UTF-8 or UTF-16 ({share})")
+            raise self.error(self.skipped[0], f"not valid JSON: {self._first_fault} ({share})")
 
     def objects(self, record: Record) -> list[Any]:
         """A record decoded, for recognising its format; nothing if it is not JSON."""
         try:
-            return [msgspec.json.decode(value) for value in self._mended(record[1], record[0])]
+            return [_decode_any(value) for value in self._mended(record[1], record[0])]
         except msgspec.ValidationError as error:
             raise self.error(record[0], str(field_error(error))) from None
 
@@ -66,7 +76,8 @@ class Records:
         values = self._mended(record, line)
         if not values:
             self.skipped.append(line)
-            self._torn = record.lstrip().startswith(b"{")
+            self._torn = record.lstrip().startswith(b"{") and json_extent(record, 0)[0] < 0
+            self._first_fault = self._first_fault or _fault(record)
         for value in values:
             try:
                 add(value, line)
@@ -77,6 +88,8 @@ class Records:
         """The values on a line, which can be several, or none if it is not JSON."""
         # JavaScript cuts strings between the halves of a character. That is JSON, but not Unicode.
         record = _ESCAPE.sub(lambda found: rb"\ufffd" if found[1] else found[0], record).rstrip(b", \t\r\n")
+        if b"NaN" in record or b"Infinity" in record:
+            record = _STRING_OR_NON_NUMBER.sub(lambda found: _NON_NUMBERS.get(found[0], found[0]), record)
         values, start = [], 0
         while start < len(record):
             end = self._end(record, start, line)
@@ -97,19 +110,30 @@ class Records:
             raise self.error(line, f"a record is at most {MAX_RECORD_BYTES >> 20} MiB")
         return end
 
+    def _read(self, size: int) -> str:
+        self._on_read()
+        return self._text.read(size)
+
     def _lines(self, head: str, line: int) -> Iterator[Record]:
-        readline = self._text.readline
-        text = head if head.endswith("\n") else head + readline(MAX_RECORD_BYTES)
-        while text:
-            if not text.isspace():
-                record = text.encode(errors="surrogateescape")
+        text = head
+        while data := (text + self._text.readline(MAX_RECORD_BYTES + 1)).encode(errors="surrogateescape"):
+            start = 0
+            while start < len(data):
+                if self._reader:
+                    start, taken = self._reader.add_plain(data, start, line)
+                    line += taken
+                    self._count += taken
+                    self._torn &= not taken
+                record = data[start : data.find(b"\n", start) + 1 or None]
                 if len(record) > MAX_RECORD_BYTES:
                     raise self.error(line, f"a line is at most {MAX_RECORD_BYTES >> 20} MiB")
                 if len(record) > MAX_DEPTH:
                     self._end(record, 0, line)
-                yield line, record
-            line += 1
-            text = readline(MAX_RECORD_BYTES + 1)
+                if record and not record.isspace():
+                    yield line, record
+                line += bool(record)
+                start += len(record)
+            text = self._read(1 << 16)
 
     def _values(self, head: str, line: int) -> Iterator[Record]:
         data, start = head.encode(errors="surrogateescape"), 0
@@ -126,20 +150,22 @@ class Records:
                 line += data.count(b"\n", start, end)
                 start = end
             # Reading as much again as is held keeps a long record linear.
-            elif more := self._text.read(max(1 << 20, len(data) - start)):
+            elif more := self._read(max(1 << 20, len(data) - start)):
                 data, start = data[start:] + more.encode(errors="surrogateescape"), 0
             else:
                 break
         if rest := data[start:]:
             # An unclosed bracket further up would swallow every record after it.
-            if not _only_cut_short(rest):
+            if _fault(rest) != _CUT_SHORT:
                 raise self.error(line, "this record is not valid JSON")
             yield line, rest
 
 
-def _only_cut_short(record: bytes) -> bool:
+def _fault(record: bytes) -> str:
     try:
-        msgspec.json.decode(record.rstrip(), type=msgspec.Raw)
+        msgspec.json.decode(record.decode().rstrip(), type=msgspec.Raw)
     except msgspec.DecodeError as error:
-        return "truncated" in str(error)
-    return False
+        return _CUT_SHORT if "truncated" in str(error) else str(error).removeprefix("JSON is malformed: ")
+    except UnicodeDecodeError as error:
+        return _CUT_SHORT if error.end == len(record) else f"not UTF-8 (byte {error.start})"
+    return ""

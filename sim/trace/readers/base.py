@@ -26,6 +26,10 @@ class Reader(ABC):
     def add(self, record: bytes, line: int) -> None:
         """Take one record. Raises FieldError, or msgspec's errors before it has changed anything."""
 
+    def add_plain(self, lines: bytes, start: int, line: int) -> tuple[int, int]:
+        """An optional fast path: take any number of lines from `start`. Returns the offset reached and their count."""
+        return start, 0
+
     def end_file(self) -> None:  # noqa: B027
         """Add what had to wait for the end of the file."""
 

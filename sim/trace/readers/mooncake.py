@@ -7,12 +7,13 @@ import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
-from sim.errors import InputError
+from sim._core import HashLines
+from sim.errors import FieldError, InputError
 from sim.trace.builder import Builder, Call
 from sim.trace.readers.base import Reader
 from sim.trace.times import FIRST_DATE_S
 from sim.trace.usage import Tokens
-from sim.units import MICROS
+from sim.units import MAX_TOKENS, MICROS
 
 _BATCH_HASHES = 1 << 18
 _USUAL_SIZES = [512, *(2**power for power in range(14))]
@@ -35,9 +36,7 @@ class MooncakeReader(Reader):
 
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
-        self._batch: list[_Line] = []
-        self._lines: list[int] = []
-        self._hashes = 0
+        self._batch = HashLines()
         self._block_tokens = 0
 
     @staticmethod
@@ -46,46 +45,48 @@ class MooncakeReader(Reader):
 
     def add(self, record: bytes, line: int) -> None:
         request = _decode(record)
-        self._batch.append(request)
-        self._lines.append(line)
-        self._hashes += len(request.hash_ids) + 1
-        if self._hashes >= _BATCH_HASHES:
-            self._flush()
+        self._batch.append(request.timestamp, request.input_length, request.output_length, request.hash_ids, line)
+        self._flush(_BATCH_HASHES)
+
+    def add_plain(self, lines: bytes, start: int, line: int) -> tuple[int, int]:
+        taken = self._batch.parse(lines, start, line, MAX_TOKENS)
+        self._flush(_BATCH_HASHES)
+        return taken
 
     def end_file(self) -> None:
-        if self._batch:
-            self._flush()
-        self.builder.assume(
-            f"Hashes of {self._block_tokens:,}-token blocks have no markers, so they are replayed as if markers "
-            "were well placed."
-        )
+        self._flush(1)
+        self.builder.assume(well_placed(self._block_tokens))
         self._block_tokens = 0
 
-    def _flush(self) -> None:
-        batch = self._batch
-        lengths = np.array([request.input_length for request in batch])
-        depths = np.array([len(request.hash_ids) for request in batch])
+    def _flush(self, least: int) -> None:
+        if len(self._batch) < least:
+            return
+        batch = self._batch.lines()
+        lengths, depths = batch["input_length"], batch["depth"]
         each = self._block_tokens = self._block_tokens or block_size(lengths, depths)
-        if len(wrong := np.flatnonzero(~fits(lengths, depths, each))):
-            first = wrong[0]
-            raise InputError(
-                f"{self.builder.file}, line {self._lines[first]}: hash_ids: {depths[first]:,} hashes do not match "
-                f"an input_length of {lengths[first]:,} in blocks of {each:,} tokens"
-            )
+        if len(wrong := batch[~fits(lengths, depths, each)]):
+            problem = misfit(wrong["input_length"][0], wrong["depth"][0], each)
+            raise InputError(f"{self.builder.file}, line {wrong['line'][0]}: {problem}")
         call = Call(time=(0, False), line=0)
-        root, insert = self.builder.root(call, each), self.builder.tree.insert_hashes
-        times = np.rint(np.array([request.timestamp for request in batch]) * 1000).astype(np.int64)
+        times = np.rint(batch["timestamp"] * 1000).astype(np.int64)
         self.builder.add_like(
             call,
             depths,
             time_us=times,
             dated=times >= FIRST_DATE_S * MICROS,
-            line=self._lines,
-            tip=[insert(root, request.hash_ids) for request in batch],
+            line=batch["line"],
+            tip=self._batch.move_into(self.builder.tree, self.builder.root(call, each)),
             prompt_tokens=lengths,
-            output_tokens=[request.output_length for request in batch],
+            output_tokens=batch["output_length"],
         )
-        self._batch, self._lines, self._hashes = [], [], 0
+
+
+def well_placed(block_tokens: int) -> str:
+    return f"Hashes of {block_tokens:,}-token blocks have no markers; they replay as if markers were well placed."
+
+
+def misfit(length: int, depth: int, block_tokens: int) -> FieldError:
+    return FieldError("hash_ids", f"{depth:,} hashes do not make {length:,} tokens in blocks of {block_tokens:,}")
 
 
 def fits(lengths: Any, depths: Any, block_tokens: int) -> Any:

@@ -1,0 +1,172 @@
+"""The cache rules once more, a block at a time and with no cleverness, to check the real ones against."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+TTL_S = {"5m": 300, "1h": 3600}
+CAUSES = ["none", "rejected", "below_minimum", "no_marker", "race", "expired", "evicted", "lookback", "longer_ttl"]
+
+
+@dataclass
+class Entry:
+    ttl: int
+    expires: float = 0
+    readable: bool = False
+    evicted: bool = False
+
+
+class Memory:
+    """The blocks held, least recently used first. A block is its whole prefix."""
+
+    def __init__(self, capacity):
+        self.capacity = capacity
+        self.blocks = {}
+
+    def touch(self, prefix, size, expires):
+        for depth in range(len(prefix), 0, -1):
+            _, old = self.blocks.pop(prefix[:depth], (0, 0))
+            self.blocks[prefix[:depth]] = (size(prefix[depth - 1]), max(old, expires))
+
+    def make_room(self, now):
+        self.blocks = {block: held for block, held in self.blocks.items() if held[1] > now}
+        evicted = []
+        while self.capacity is not None and sum(size for size, _ in self.blocks.values()) > self.capacity:
+            evicted.append(next(iter(self.blocks)))
+            del self.blocks[evicted[-1]]
+        return evicted
+
+
+def worst(lost, default="none"):
+    cause = max(CAUSES, key=lambda name: lost[name])
+    return cause if lost[cause] else default
+
+
+def is_refused(line):
+    ttls = [TTL_S[block["cache"]] for block in line["blocks"] if "cache" in block]
+    return len(ttls) > 4 or ttls != sorted(ttls, reverse=True)
+
+
+def answered_by(lines):
+    """For each request that a turn continues, the time of that turn."""
+    prompts = {
+        index: [line["session"], line.get("scope"), *(block["id"] for block in line["blocks"])]
+        for index, line in enumerate(lines)
+        if line.get("session") and not is_refused(line)
+    }
+    answered = {}
+    for index, turn in prompts.items():
+        extended = [(len(p), i) for i, p in prompts.items() if i < index and p != turn and p == turn[: len(p)]]
+        if extended:
+            answered.setdefault(max(extended)[1], lines[index]["time"])
+    return answered
+
+
+def replay_markers(lines, minimum, lookback, rate, per_block=False, capacity=None):
+    """Native lines in order of time, to (read, written for 5m, written for 1h, cause)."""
+    entries, sent, pending, memory, out = {}, set(), [], Memory(capacity), []
+    answered = answered_by(lines)
+    for index, line in enumerate(lines):
+        now, blocks = line["time"], line["blocks"]
+        ids = (line.get("scope"), *(block["id"] for block in blocks))
+        size = {block["id"]: block["tokens"] for block in blocks} | {ids[0]: 0}
+        ends = [sum(block["tokens"] for block in blocks[:depth]) for depth in range(len(blocks) + 1)]
+        markers = [(depth, TTL_S[block["cache"]]) for depth, block in enumerate(blocks, 1) if "cache" in block]
+        if is_refused(line):
+            out.append((0, 0, 0, "rejected"))
+            continue
+
+        for due, keys in list(pending):
+            if due <= now:
+                pending.remove((due, keys))
+                for key in keys:
+                    entries[key].readable = True
+
+        counted, ignored = [], []
+        for depth, ttl in markers:
+            start = ends[counted[-1][0]] if per_block and counted else 0
+            (counted if ends[depth] - start >= minimum else ignored).append((depth, ttl))
+
+        obstacles = {
+            depth: obstacle(entries[ids[: depth + 1]], depth, counted, ignored, lookback, now)
+            for depth in range(1, len(ids))
+            if ids[: depth + 1] in entries
+        }
+        hit = max((depth for depth, cause in obstacles.items() if cause is None), default=0)
+
+        shared = max(depth for depth in range(len(ids)) if depth == 0 or ids[: depth + 1] in sent)
+        lost, written = Counter(), Counter()
+        for depth in range(hit + 1, len(ids)):
+            tokens = blocks[depth - 1]["tokens"]
+            written[next((ttl for at, ttl in counted if at >= depth), None)] += tokens
+            if deeper := [at for at in obstacles if at >= depth]:
+                lost[obstacles[min(deeper)]] += tokens
+            elif any(depth <= at <= shared for at, _ in ignored):
+                lost["below_minimum"] += tokens
+            elif depth <= shared and ends[shared] >= minimum:
+                lost["no_marker"] += tokens
+        last_is_short = ignored and (not counted or ends[ignored[-1][0]] > ends[counted[-1][0]])
+        out.append((ends[hit], written[300], written[3600], worst(lost, "below_minimum" if last_is_short else "none")))
+
+        for depth, ttl in counted:
+            entry = entries.get(ids[: depth + 1])
+            if entry is None or entry.expires <= now or entry.evicted:
+                entries[ids[: depth + 1]] = Entry(ttl)
+            elif depth > hit:
+                entry.ttl = max(entry.ttl, ttl)
+        for depth in sorted({at for at, _ in counted} | {hit} - {0}, reverse=True):
+            entry = entries[ids[: depth + 1]]
+            entry.expires = now + entry.ttl
+            memory.touch(ids[: depth + 1], size.get, entry.expires)
+        for block in memory.make_room(now):
+            if block in entries:
+                entries[block].evicted = True
+        sent.update(ids[: depth + 1] for depth in range(len(ids)))
+        due = min(now + (ends[-1] - ends[hit]) / rate, answered.get(index, float("inf")))
+        pending.append((due, [ids[: at + 1] for at, _ in counted]))
+    return out
+
+
+def obstacle(entry, depth, counted, ignored, lookback, now):
+    if not any(at >= depth for at, _ in counted):
+        return "below_minimum" if any(at >= depth for at, _ in ignored) else "no_marker"
+    if entry.expires <= now:
+        return "expired"
+    if entry.evicted:
+        return "evicted"
+    if not any(0 <= at - depth < lookback for at, _ in counted):
+        return "lookback"
+    if not entry.readable:
+        return "race"
+    if entry.ttl == 300 and any(at > depth and ttl == 3600 for at, ttl in counted):
+        return "longer_ttl"
+    return None
+
+
+def replay_hashes(lines, minimum, rate, capacity=None, step=1):
+    """Mooncake lines in order of time, to (read, written, 0, cause)."""
+    memory, unlimited, sent, readable, pending, out = Memory(capacity), Memory(None), set(), set(), [], []
+    for line in lines:
+        now, ids, length = line["timestamp"] / 1000, tuple(line["hash_ids"]), line["input_length"]
+        prefixes = [ids[:depth] for depth in range(1, len(ids) + 1)]
+        memory.make_room(now)
+        unlimited.make_room(now)
+        readable.update(block for due, blocks in pending if due <= now for block in blocks)
+        pending = [(due, blocks) for due, blocks in pending if due > now]
+        readable &= memory.blocks.keys()
+
+        found = [
+            min(512 * sum(prefix in blocks for prefix in prefixes), length)
+            for blocks in (readable, memory.blocks, unlimited.blocks, sent)
+        ]
+        read, live, unexpired, seen = (n // step * step if n // step * step >= minimum else 0 for n in found)
+        lost = Counter(race=live - read, evicted=unexpired - live, expired=seen - unexpired)
+        lost["below_minimum"] = found[-1] if found[-1] < minimum else 0
+        sent.update(prefixes)
+        if length < minimum:
+            out.append((0, 0, 0, "below_minimum"))
+            continue
+        out.append((read, length - read, 0, worst(lost)))
+        for held in (memory, unlimited):
+            held.touch(ids, lambda _: 512, now + 300)
+        pending.append((now + (length - read) / rate, prefixes))
+    return out

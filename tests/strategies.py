@@ -1,0 +1,42 @@
+"""Small traces in which prefixes collide often and gaps fall on either side of each TTL."""
+
+from hypothesis import strategies as st
+from support import SONNET
+
+SIZES = {"a": 600, "b": 700, "c": 1100, "d": 30, "e": 2000}
+GAPS = st.sampled_from([0, 0, 1, 2, 5, 30, 150, 299, 300, 301, 1000, 3599, 3600])
+
+
+@st.composite
+def prompts(draw, earlier, ids):
+    """Mostly some earlier prompt, cut short or continued."""
+    base = draw(st.sampled_from([[], *earlier, *earlier[-1:] * 3]))
+    kept = draw(st.sampled_from([len(base)] * 3 + list(range(len(base)))))
+    return (base[:kept] + draw(st.lists(ids, min_size=kept == 0, max_size=3)))[:9]
+
+
+@st.composite
+def native_traces(draw):
+    lines, earlier, time = [], [], 0
+    for _ in range(draw(st.integers(1, 14))):
+        time += draw(GAPS)
+        earlier.append(ids := draw(prompts(earlier, st.sampled_from(sorted(SIZES)))))
+        blocks = [{"id": id, "tokens": SIZES[id]} for id in ids]
+        marked = sorted(draw(st.sets(st.sampled_from([*range(len(ids)), len(ids) - 1, len(ids) - 1]), max_size=5)))
+        long = draw(st.sampled_from([(), (), (), (0,), (0, 1, 2, 3), (1,)]))
+        for number, index in enumerate(marked):
+            blocks[index]["cache"] = "1h" if number in long else "5m"
+        extras = draw(st.sampled_from([{}, {}, {"session": "s"}, {"session": "s"}, {"session": "t"}, {"scope": "w"}]))
+        lines.append({"time": time, "model": SONNET, "output_tokens": 10, "blocks": blocks} | extras)
+    return lines
+
+
+@st.composite
+def hash_traces(draw):
+    lines, earlier, time = [], [], 0
+    for _ in range(draw(st.integers(1, 20))):
+        time += draw(GAPS) // 2
+        earlier.append(ids := draw(prompts(earlier, st.integers(0, 3))))
+        length = 512 * len(ids) - draw(st.sampled_from([0, 1, 200]))
+        lines.append({"timestamp": time * 1000, "input_length": length, "output_length": 5, "hash_ids": ids})
+    return lines

@@ -1,0 +1,81 @@
+"""Short ways to write traffic and replay it."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import sim
+
+ROOT = Path(__file__).resolve().parents[1]
+SHARED = ROOT.parent / "shared"
+DATA = SHARED / "data"
+SONNET = "claude-sonnet-4-6"
+MARK = {"cache_control": {"type": "ephemeral"}}
+MARK_1H = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs the public data in ../shared")
+
+
+def native(time, *blocks, **fields):
+    """A block is `(id, tokens)` or `(id, tokens, ttl)`."""
+    blocks = [dict(zip(("id", "tokens", "cache"), block, strict=False)) for block in blocks]
+    return {"time": time, "model": SONNET, "output_tokens": 0, "blocks": blocks} | fields
+
+
+def logged(time, usage=None, **body):
+    line = {"timestamp": 1_790_000_000 + time, "request": {"model": SONNET, "max_tokens": 100} | body}
+    return line | ({"response": {"usage": usage}} if usage else {})
+
+
+def text(word, characters=7000, **fields):
+    return {"type": "text", "text": (word * characters)[:characters]} | fields
+
+
+def user(*content):
+    return {"role": "user", "content": list(content)}
+
+
+def assistant(*content):
+    return {"role": "assistant", "content": list(content)}
+
+
+def jsonl(lines):
+    return "".join(json.dumps(line) + "\n" for line in lines)
+
+
+def run_bytes(data, *settings, **options):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "trace.jsonl")
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+        return sim.run(path, sim.Scenario.load(set=settings, **options))
+
+
+def run(lines, *settings, **options):
+    return run_bytes(jsonl(lines), *settings, **options)
+
+
+def counters(result):
+    """(read, written, plain) for each request."""
+    ledger = result.ledger
+    return list(zip(ledger.read.tolist(), ledger.written.tolist(), ledger.plain.tolist(), strict=True))
+
+
+def reads(result):
+    return result.ledger.read.tolist()
+
+
+def causes(result):
+    return result.requests()["cause"].to_pylist()
+
+
+def assumed(result):
+    return " ".join(result.summary.assumptions)
+
+
+def command(*arguments, **options):
+    argv = [sys.executable, "-m", "sim", *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, text=True, check=False, **options)
