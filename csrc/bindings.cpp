@@ -8,6 +8,7 @@
 #include "hash_lines.h"
 #include "hosted_cache.h"
 #include "json_extent.h"
+#include "token_estimate.h"
 #include "turns.h"
 
 namespace py = pybind11;
@@ -109,6 +110,13 @@ Array<Block> blocks(const PrefixTree& tree, int64_t tip) {
     return out;
 }
 
+Array<int64_t> nodes(const PrefixTree& tree, int64_t tip) {
+    Node at = unpack(tree, tip);
+    Array<int64_t> out(at.depth);
+    for (; at.depth; at = tree.parent(at)) out.mutable_data()[at.depth - 1] = pack(at);
+    return out;
+}
+
 // A HostedCache with the arrays that it points into.
 struct BoundCache {
     Array<Request> requests;
@@ -128,6 +136,8 @@ struct BoundCache {
             const Request& r = requests.data()[i];
             require(tree.contains(r.tip), "not a node of this tree");
             require(r.by_prefix || !tree.block_tokens(r.tip), "hashes are matched by prefix");
+            require(r.survival >= 0 && r.survival <= 1 && r.sure_tokens >= 0 && r.gain_from >= r.sure_tokens,
+                    "not a share of a read");
             require(r.rules >= 0 && r.rules < rules.size(), "no such rules");
             require(r.first_marker >= 0 && r.marker_count >= 0 && r.first_marker + r.marker_count <= markers.size(),
                     "no such markers");
@@ -149,7 +159,8 @@ PYBIND11_MODULE(_core, m) {
     PYBIND11_NUMPY_DTYPE(HashLine, timestamp, input_length, output_length, depth, line);
     PYBIND11_NUMPY_DTYPE(Rules, minimum, step, short_ttl, long_ttl, lookback, minimum_per_block);
     PYBIND11_NUMPY_DTYPE(Marker, depth, is_long);
-    PYBIND11_NUMPY_DTYPE(Request, tip, prompt_tokens, first_marker, marker_count, rules, by_prefix, refused);
+    PYBIND11_NUMPY_DTYPE(Request, tip, prompt_tokens, warm_tokens, sure_tokens, gain_from, survival, first_marker,
+                         marker_count, rules, by_prefix, refused);
     PYBIND11_NUMPY_DTYPE(Outcome, read, written_short, written_long, lost, lost_short, lost_long, cause);
     m.attr("NODE") = py::dtype::of<Node>();
     m.attr("BLOCK") = py::dtype::of<Block>();
@@ -170,6 +181,8 @@ PYBIND11_MODULE(_core, m) {
         .def("fix_sizes", fix_sizes)
         .def("find_turns", find_turns)
         .def("blocks", blocks)
+        .def("nodes", nodes)
+        .def("block_tokens", [](const PrefixTree& tree, int64_t at) { return tree.block_tokens(unpack(tree, at)); })
         .def_property_readonly("restated", &PrefixTree::restated)
         .def("__len__", &PrefixTree::size);
 
@@ -202,6 +215,7 @@ PYBIND11_MODULE(_core, m) {
         })
         .def_readonly("outcomes", &BoundCache::outcomes);
 
+    m.def("estimate_tokens", estimate_tokens);
     m.def("json_extent", [](std::string_view text, size_t start) {
         const Extent extent = json_extent(text, start);
         return std::pair{extent.end, extent.depth};

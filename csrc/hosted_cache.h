@@ -32,6 +32,10 @@ struct Marker {
 struct Request {
     Node tip;
     Tokens prompt_tokens;
+    Tokens warm_tokens;  // cached before the log began
+    // A read is believed up to `sure_tokens`, not from there to `gain_from`, and beyond by the share `survival`.
+    Tokens sure_tokens, gain_from;
+    double survival;
     int64_t first_marker;
     int32_t marker_count;
     int32_t rules;
@@ -62,7 +66,8 @@ public:
             return 0;
         }
         losses_.clear();
-        outcome.read = request_->by_prefix ? serve_prefix(now) : serve_markers(now);
+        if (request_->warm_tokens && !counted_.empty()) warm(now);
+        outcome.read = believed(request_->by_prefix ? serve_prefix(now) : serve_markers(now));
         bill(outcome);
         for (const Run& run : path_) sent_[run.strand] = std::max(sent_[run.strand], run.to);
         store_.make_room(now, [&](Run run) { forget(run); });
@@ -132,12 +137,38 @@ private:
         if (to > from) losses_.push_back({cause, from, to});
     }
 
+    // What the log knows
+
+    // Caches the prefix whose size is nearest to `warm_tokens`.
+    void warm(Micros now) {
+        const auto distance = [&](Node node) { return std::abs(end(node) - request_->warm_tokens); };
+        Node best = counted_.back().node;
+        for (Node node = best; node.depth; node = tree_.parent(node))
+            if (markable(node) && distance(node) < distance(best)) best = node;
+        const bool is_long = marker_from(best.depth)->is_long;
+        if (!request_->by_prefix) return renew(entries_[key(best)] = {now, is_long, true, false}, best, now);
+        hold(best, now + ttl(is_long));
+        publish_prefix(best.depth);
+    }
+
+    Tokens believed(Tokens read) {
+        const Tokens gained = std::max<Tokens>(read - request_->gain_from, 0);
+        const Tokens kept = std::min(read, request_->sure_tokens) + std::llround(double(gained) * request_->survival);
+        lose(kUnexplained, kept, read);
+        return kept;
+    }
+
     // Markers
+
+    bool markable(Node node) const { return tree_.block_tokens(node) || tree_.content(node).flags & kMarkable; }
+
+    std::vector<Mark>::const_iterator marker_from(int32_t depth) const {
+        return std::find_if(counted_.begin(), counted_.end(), [&](const Mark& m) { return m.node.depth >= depth; });
+    }
 
     // Why this request cannot read an entry on its path, or kNone if it can.
     Cause obstacle(const Entry& entry, Node node, Micros now) const {
-        auto next = std::find_if(counted_.begin(), counted_.end(),
-                                 [&](const Mark& mark) { return mark.node.depth >= node.depth; });
+        auto next = marker_from(node.depth);
         if (next == counted_.end()) return unmarked(node.depth);
         if (entry.expires <= now) return kExpired;
         if (entry.evicted) return kEvicted;
@@ -170,7 +201,7 @@ private:
     // Notes what was sent before beyond `from`, the end of the deepest entry, and so was never cached.
     void lose_unwritten(Tokens from) {
         Node shared = at(covered(sent_));
-        while (shared.depth && !(tree_.content(shared).flags & kMarkable)) shared = tree_.parent(shared);
+        while (shared.depth && !markable(shared)) shared = tree_.parent(shared);
         Tokens too_short = from;
         for (const Mark& mark : ignored_)
             if (mark.node.depth <= shared.depth) too_short = std::max(too_short, mark.end);

@@ -4,18 +4,34 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from sim.convert import to_mooncake, to_native
     from sim.errors import InputError
+    from sim.recorder import flush_recordings, record
     from sim.scenario import Scenario
     from sim.studies.run import run
     from sim.synth import synthesize
     from sim.trace.load import read_trace
 
-__all__ = ["InputError", "Scenario", "read_trace", "run", "synthesize"]
+__all__ = [
+    "InputError",
+    "Scenario",
+    "flush_recordings",
+    "read_trace",
+    "record",
+    "run",
+    "synthesize",
+    "to_mooncake",
+    "to_native",
+]
 
 _MODULES = {
     "InputError": "sim.errors",
     "Scenario": "sim.scenario",
     "read_trace": "sim.trace.load",
+    "record": "sim.recorder",
+    "flush_recordings": "sim.recorder",
+    "to_mooncake": "sim.convert",
+    "to_native": "sim.convert",
     "run": "sim.studies.run",
     "synthesize": "sim.synth",
 }

@@ -22,6 +22,9 @@ class PrefixTree:
         """For requests in order of arrival, the index of the one that each continues, or -1."""
     def blocks(self, tip: int, /) -> NDArray[np.void]:
         """A prompt as BLOCK records, with their fixed sizes."""
+    def nodes(self, tip: int, /) -> NDArray[np.int64]:
+        """The node that ends each block of a prompt."""
+    def block_tokens(self, node: int, /) -> int: ...
     @property
     def restated(self) -> bool:
         """Whether some block was inserted with two different sizes."""
@@ -55,5 +58,6 @@ class HostedCache:
     @property
     def outcomes(self) -> NDArray[np.void]: ...
 
+def estimate_tokens(text: bytes, /) -> float: ...
 def json_extent(text: str | bytes, start: int, /) -> tuple[int, int]:
     """The byte offset past the object or array at `start` (-1 if it is unfinished), and its nesting depth."""

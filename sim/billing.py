@@ -16,7 +16,7 @@ from sim.rules import Model
 from sim.rules.names import canonical
 from sim.scenario import Price, Scenario
 from sim.trace.blocks import Refusal
-from sim.trace.compiled import Trace
+from sim.trace.compiled import UNKNOWN, Trace
 from sim.trace.times import as_date
 from sim.units import MICROS, counted
 
@@ -51,8 +51,8 @@ def rates_for(trace: Trace, scenario: Scenario, models: Ints, prompt_tokens: Int
     rates = {kind: np.zeros(len(trace)) for kind in _KEYS}
     assumptions: list[str] = []
     listed = False
-    for rows in _groups(models * 2 + requests["fast"]):
-        model, fast = trace.models[models[rows[0]]], bool(requests["fast"][rows[0]])
+    for rows in _groups(models.astype(np.int64) * (len(trace.names) + 1) + requests["speed"] + 1):
+        model, speed = trace.models[models[rows[0]]], trace.name(requests["speed"][rows[0]])
         info, own = _listing(model), _own_price(model, scenario)
         if info is None and (own.input is None or own.output is None):
             if (requests["refusal"][rows] == Refusal.LOGGED_ERROR).all():
@@ -63,9 +63,9 @@ def rates_for(trace: Trace, scenario: Scenario, models: Ints, prompt_tokens: Int
         for within, date in _periods(requests["time_us"][rows], requests["dated"][rows], info):
             tokens = prompt_tokens[rows[within]]
             standard = _per_million(info.get_prices(date) if info else None, own, model, tokens)
-            speed = _fast_multiplier(info, date, model, assumptions) if fast else 1.0
+            premium = _speed_multiplier(speed, info, date, model, assumptions) if speed else 1.0
             for kind, rate in standard.items():
-                rates[kind][rows[within]] = rate * multiplier[within] * speed / 1e6
+                rates[kind][rows[within]] = rate * multiplier[within] * premium / 1e6
         if own != Price():
             assumptions.append(f"Prices of {model.canonical} are as set.")
     if listed:
@@ -139,7 +139,7 @@ def _per_million(prices: ModelPrice | None, own: Price, model: Model, prompt_tok
     rates |= {kind: rate for kind, rate in structs.asdict(own).items() if rate is not None}
     if rates["output"] is None:
         raise _no_price(model)
-    return rates
+    return rates if rules.reports_writes else rates | {"write": rates["input"], "write_long": rates["input"]}
 
 
 def _at_length(price: Any, prompt_tokens: Ints) -> Any:
@@ -150,18 +150,19 @@ def _at_length(price: Any, prompt_tokens: Ints) -> Any:
     return by_tier[np.searchsorted([tier.start for tier in price.tiers], prompt_tokens)]
 
 
-def _fast_multiplier(info: ModelInfo | None, date: datetime, model: Model, assumptions: list[str]) -> float:
-    if model.rules.fast_multiplier is not None:
-        return model.rules.fast_multiplier
+def _speed_multiplier(
+    speed: str, info: ModelInfo | None, date: datetime, model: Model, assumptions: list[str]
+) -> float:
+    if speed in model.rules.speed_multipliers:
+        return model.rules.speed_multipliers[speed]
     if info:
-        fast, standard = (
-            _at_length(info.get_prices(date, context).input_mtok, np.array(0)) for context in ({"speed": "fast"}, None)
-        )
-        if fast != standard:
-            return float(fast / standard)
+        contexts = ({"speed": speed, "service_tier": speed}, None)
+        special, standard = (_at_length(info.get_prices(date, c).input_mtok, np.array(0)) for c in contexts)
+        if special != standard and standard:
+            return float(special / standard)
     assumptions.append(
-        f"No fast-mode price is known for {model.canonical}, so the standard one is used "
-        "(set fast_multiplier in a --rules file)."
+        f"No {shown(speed)} price is known for {model.canonical}, so the standard one is used "
+        "(set speed_multipliers in a --rules file)."
     )
     return 1.0
 
@@ -180,7 +181,7 @@ def _describe_multipliers(trace: Trace, models: Ints) -> str:
     regions = [index for index in np.unique(requests["region"]) if (trace.name(index) or "").lower() in dearer]
     counts = {
         "in batches (where hits are best effort)": requests["batch"].sum(),
-        "in fast mode": requests["fast"].sum(),
+        "at another speed than standard": (requests["speed"] != UNKNOWN).sum(),
         "pinned to a region": np.isin(requests["region"], regions).sum(),
     }
     return ", ".join(f"{counted(int(count), 'request')} {how}" for how, count in counts.items() if count)

@@ -79,8 +79,11 @@ def replacing(path: Path) -> Iterator[Path]:
         raise InputError(f"{path}: cannot write: {error.strerror or error}") from None
 
 
-def write_lines(lines: Iterable[bytes], path: Path) -> None:
-    """Write a file, compressed if its suffix asks for that."""
+def write_lines(lines: Iterable[bytes], path: Path) -> int:
+    """Write a file, compressed if its suffix asks for that, and return the number of lines."""
+    count = 0
     with replacing(path) as scratch, xopen(scratch, "wb", threads=0) as file:
         for line in lines:
             file.write(line)
+            count += 1
+    return count

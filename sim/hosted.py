@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from sim import _core
 from sim.errors import InputError
+from sim.evidence import Evidence
 from sim.scenario import Cache, Scenario
 from sim.trace.blocks import Refusal
 from sim.trace.compiled import Trace
@@ -14,7 +15,7 @@ from sim.units import Duration, counted
 KV_BYTES_PER_TOKEN = 327_680
 
 
-def hosted_cache(trace: Trace, scenario: Scenario) -> tuple[_core.HostedCache, list[str]]:
+def hosted_cache(trace: Trace, scenario: Scenario, evidence: Evidence) -> tuple[_core.HostedCache, list[str]]:
     """An empty cache, ready for the trace's first request, and what it assumes. Raises InputError."""
     assumptions = _describe_rules(trace)
     rows = trace.requests
@@ -30,6 +31,8 @@ def hosted_cache(trace: Trace, scenario: Scenario) -> tuple[_core.HostedCache, l
     requests["tip"] = rows["tip"].view(_core.NODE)
     for column in ("prompt_tokens", "first_marker", "marker_count", "by_prefix"):
         requests[column] = rows[column]
+    for column in ("warm_tokens", "sure_tokens", "gain_from", "survival"):
+        requests[column] = getattr(evidence, column)
     requests["rules"] = rows["model"]
     requests["refused"] = refusals != Refusal.NONE
 
@@ -48,6 +51,8 @@ def _describe_rules(trace: Trace) -> list[str]:
     assumptions = [f"Cache counters are simulated under these rules: {', '.join(providers)}."]
     for name, minimum in {m.canonical: m.rules.minimum_tokens for m in models if m.rules.minimum_is_assumed}.items():
         assumptions.append(f"No minimum is known for {name}: {minimum:,} tokens is assumed (change it with --rules).")
+    for provider, ttl in dict.fromkeys((m.provider, m.rules.ttl) for m in models if m.rules.best_effort):
+        assumptions.append(f"Caching on {provider} is best effort: the hit rate is an upper bound, given a {ttl} life.")
     return assumptions
 
 

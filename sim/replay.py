@@ -10,6 +10,7 @@ import simpy
 from numpy.typing import NDArray
 
 from sim import _core
+from sim.evidence import RULES_ALONE, Evidence
 from sim.hosted import hosted_cache
 from sim.latency.hosted import OUTPUT_TOKENS_PER_S, profile_for
 from sim.progress import Progress, silent
@@ -32,9 +33,9 @@ class Replay:
     assumptions: list[str]
 
 
-def replay(trace: Trace, scenario: Scenario, progress: Progress = silent) -> Replay:
+def replay(trace: Trace, scenario: Scenario, evidence: Evidence = RULES_ALONE, progress: Progress = silent) -> Replay:
     requests = trace.requests
-    cache, assumptions = hosted_cache(trace, scenario)
+    cache, assumptions = hosted_cache(trace, scenario, evidence)
     profiles = {index: profile_for(model, scenario.latency) for index, model in trace.models_in_use().items()}
     delay_us = scenario.cache.readable_delay.micros if scenario.cache.readable_delay else 0
     ttfts = array("d")
@@ -67,8 +68,8 @@ def replay(trace: Trace, scenario: Scenario, progress: Progress = silent) -> Rep
     output_tokens = np.maximum(requests["output_tokens"], 0).astype(np.int64) * served
     ttft_s = np.where(served, ttfts, np.nan)
     output_rate = scenario.latency.output_tokens_per_s or OUTPUT_TOKENS_PER_S
-    sources = " and ".join(dict.fromkeys(profile.source for profile in profiles.values()))
-    assumptions.append(f"Latency is simulated: first tokens from {sources}, then {output_rate:g} tokens a second.")
+    sources = " and ".join(sorted({profile.source for profile in profiles.values()}))
+    assumptions.append(f"Latency is simulated: first tokens as {sources}, then {output_rate:g} tokens a second.")
     total_s = ttft_s + output_tokens / output_rate
     return Replay(requests["prompt_tokens"] * served, output_tokens, cache.outcomes, ttft_s, total_s, assumptions)
 

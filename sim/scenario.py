@@ -36,6 +36,14 @@ class Latency(Settings, frozen=True):
     output_tokens_per_s: Rate | None = None
 
 
+class Logs(Settings, frozen=True):
+    warm_start: bool = True
+    carry_misses: bool = True
+    survival: Annotated[float, Meta(ge=0, le=1)] | None = None
+    start_spread: Duration | None = None
+    seed: int = 0
+
+
 class Price(Settings, frozen=True):
     """Dollars per million tokens."""
 
@@ -52,8 +60,13 @@ class Scenario(Settings, frozen=True):
     client: Client = field(default_factory=Client)
     cache: Cache = field(default_factory=Cache)
     latency: Latency = field(default_factory=Latency)
+    logs: Logs = field(default_factory=Logs)
     prices: dict[str, Price] = {}
     aliases: dict[str, str] = {}
+
+    def reading(self) -> tuple[object, ...]:
+        """The settings that are compiled into a trace when it is read."""
+        return self.model, self.rules, self.aliases, self.logs.start_spread, self.logs.seed
 
     @classmethod
     def load(

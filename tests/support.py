@@ -31,7 +31,8 @@ def logged(time, usage=None, **body):
     return line | ({"response": {"usage": usage}} if usage else {})
 
 
-def text(word, characters=7000, **fields):
+def text(word, characters=6960, **fields):
+    """By default, one letter repeated to an estimated 2,000 tokens."""
     return {"type": "text", "text": (word * characters)[:characters]} | fields
 
 

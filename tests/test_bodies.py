@@ -81,7 +81,7 @@ def test_spacing_escapes_and_spelled_out_defaults_do_not_count():
     history = [user(text("é")), assistant(use(1, q="é"))]
     first = logged(0, messages=[*history, user(outcome(1, **MARK))])
     same = outcome(1, is_error=False, content=[{"text": "ok", "type": "text", "citations": None, **MARK}])
-    second = logged(10, messages=[{"content": "é" * 7000, "role": "user"}, history[1], user(same)])
+    second = logged(10, messages=[{"content": "é" * 6960, "role": "user"}, history[1], user(same)])
     result = run_bytes(json.dumps(first) + "\n" + json.dumps(second, ensure_ascii=False, separators=",:"))
     assert counters(result)[1] == (counters(result)[0][1], 0, 3)
 
@@ -229,7 +229,7 @@ def test_tools_bring_the_hidden_prompt():
     ],
 )
 def test_images_cost_what_the_vision_guide_says(model, pixels, tokens):
-    assert size(messages=[user(png(*pixels))], model=model) == pytest.approx(tokens, abs=25)
+    assert size(messages=[user(png(*pixels))], model=model) == pytest.approx(tokens + 3, abs=5)
 
 
 def test_remembered_messages_give_the_same_prompt_as_fresh_ones(monkeypatch):

@@ -66,7 +66,7 @@ def test_names_cannot_drive_the_terminal_and_prompts_reach_no_output(tmp_path):
         (["run", ROOT / "LICENSE"], "line 1: not JSON"),
         (["run", CRON, "--requests", "out.xlsx"], "ends in .jsonl, .csv, .parquet"),
         (["run", CRON, "--requests", "absent/out.csv"], "cannot write"),
-        (["run", CRON, "--rules", "antropic"], "expected a TOML file or one of anthropic"),
+        (["run", CRON, "--rules", "antropic"], "expected a TOML file or one of bedrock, anthropic"),
         (["run"], "TRACE"),
     ],
 )

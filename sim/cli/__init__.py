@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sim.cli.convert import convert
 from sim.cli.run import run
 from sim.cli.synth import synth
 from sim.errors import InputError
@@ -13,6 +14,7 @@ from sim.report.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(run)
+app.command()(convert)
 app.command()(synth)
 
 

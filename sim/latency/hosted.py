@@ -41,7 +41,7 @@ def profile_for(model: Model, settings: Latency) -> Profile:
     if name not in built_in():
         raise InputError(f"latency profile {shown(name)}: expected one of {', '.join(built_in())}")
     profile = built_in()[name]
-    source = f"the {name} profile ({profile.source})"
+    source = f"{name} ({profile.source})"
     if settings.overhead_s is None:
         return structs.replace(profile, source=source)
     source += f" with {settings.overhead_s:g} s of overhead"

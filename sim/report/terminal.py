@@ -1,26 +1,30 @@
 """`sim run` on one screen."""
 
+import re
 from collections.abc import Iterable, Sequence
+from os.path import basename
 
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
 from sim.report.text import dollars, percent, printable, seconds, span
 from sim.studies.run import Summary
+from sim.studies.score import Counters, Recorded
 from sim.units import counted
 
 _MOST_ROUTES = 8
+_APART = {"warm_start": "on a warm cache", "server_tools": "with server tools"}
 _CAUSES = {
     "rejected": "the provider refuses these",
     "below_minimum": "the prefix is too short to cache",
     "no_marker": "no marker ends the shared prefix",
     "race": "the entry was still being written",
     "expired": "the entry had lapsed",
-    "evicted": "the entry was pushed out for space",
-    "lookback": "the entry is too far behind a marker",
-    "longer_ttl": "a later marker asks for a longer TTL",
-    "unexplained": "the log shows a miss; the rules do not",
+    "evicted": "pushed out for space",
+    "lookback": "too far behind every marker",
+    "longer_ttl": "a later marker has a longer TTL",
+    "unexplained": "missed, though rules allow a hit",
 }
 
 
@@ -30,6 +34,9 @@ def show_run(summary: Summary, console: Console) -> None:
         if table.row_count:
             console.print()
             console.print(table)
+    if summary.recorded:
+        console.print()
+        console.print(_score(summary.recorded))
     console.print()
     console.print(Text("Assumptions", "bold"))
     notes = Table.grid(padding=(0, 1))
@@ -83,7 +90,7 @@ def _routes(summary: Summary) -> Table:
     groups = summary.by_model_and_route
     rows = [
         [
-            group.model + (f" {group.route}" if group.route else ""),
+            re.sub(r"-20\d{6}$", "", group.model) + (f" {group.route}" if group.route else ""),
             f"{group.requests:,}",
             percent(group.hit_rate),
             percent(group.eligible_hit_rate),
@@ -102,7 +109,7 @@ def _routes(summary: Summary) -> Table:
         rows.append(
             ["all", f"{summary.requests:,}", percent(summary.hit_rate), of_eligible, per_write, dollars(summary.cost)]
         )
-    return _table(["Model, route", "requests", "hit rate", "of eligible", "read:write", "cost"], rows)
+    return _table(["Model, route", "requests", "hit rate", "eligible", "read:write", "cost"], rows)
 
 
 def _latency(summary: Summary) -> Table:
@@ -131,3 +138,33 @@ def _misses(summary: Summary) -> Table:
         ],
         text_columns=(0, 4),
     )
+
+
+def _score(recorded: Recorded) -> Group:
+    def cells(counters: Counters) -> list[str]:
+        tokens = (counters.cache_read_input_tokens, counters.cache_creation_input_tokens, counters.input_tokens)
+        return [*(f"{count:,}" for count in tokens), "-" if counters.cost is None else dollars(counters.cost)]
+
+    rows, notes = [], []
+    for name, group in recorded.score.items():
+        right = f"{group.in_right_class:,} of {group.requests:,}"
+        if name == "ordinary":
+            rows += [["simulated", *cells(group.simulated)], ["recorded", *cells(group.recorded)]]
+            share = percent(group.in_right_class / group.requests)
+            notes.append(f"{right} calls ({share}) in the right class: read, write, both, neither.")
+        else:
+            costs = " against ".join(cells(side)[-1] for side in (group.simulated, group.recorded))
+            notes.append(f"Apart, {_APART[name]}: {right} right, {costs} recorded.")
+    worst = [
+        [
+            f"{basename(case.file or '')}:{case.line}",
+            *(" / ".join(cells(side)[:2]) for side in (case.simulated, case.recorded)),
+        ]
+        for case in recorded.disagreements[:3]
+    ]
+    tables = (
+        _table(["Against the log", "read", "written", "plain", "cost"], rows),
+        _table(["Furthest off", "simulated read / written", "recorded"], worst),
+    )
+    totals, disagreements = ([table] if table.row_count else [] for table in tables)
+    return Group(*totals, *map(Text, notes), *disagreements)

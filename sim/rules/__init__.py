@@ -14,13 +14,24 @@ from sim.rules.names import canonical
 from sim.scenario import Scenario
 from sim.units import MAX_TOKENS, Duration
 
-PROVIDERS = ("anthropic",)  # in the order in which they are offered a model
+PROVIDERS = ("bedrock", "anthropic", "openai", "gemini", "deepseek")  # the first that serves a model applies
 DEFAULT_MODEL = "claude-sonnet-4-6"
 
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
 Positive = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
 Multiplier = Annotated[float, Meta(ge=0, le=1000)]
-Parameter = Literal["speed", "citations", "format", "tool_choice", "images", "thinking", "effort", "context_management"]
+Parameter = Literal[
+    "speed",
+    "citations",
+    "format",
+    "tool_choice",
+    "images",
+    "thinking",
+    "effort",
+    "context_management",
+    "betas",
+    "tool_options",
+]
 
 
 class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,9 +44,13 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     minimum_tokens: Tokens
     minimum_is_assumed: bool = False
     max_markers: Positive = 4
+    excess_markers: Literal["refused", "ignored"] = "refused"
+    automatic_caching: Literal["on_request", "default", "refused"] = "on_request"
     lookback: Positive = 20
     joins_tool_runs: bool = False
     step_tokens: Positive = 1
+    reports_writes: bool = True
+    best_effort: bool = False
 
     keeps_thinking: bool = True
     default_effort: str | None = None
@@ -45,13 +60,13 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     batch_multiplier: Multiplier = 1.0
     region_multipliers: dict[str, Multiplier] = {}
-    fast_multiplier: Multiplier | None = None
+    speed_multipliers: dict[str, Multiplier] = {}
     read_multiplier: Multiplier = 1.0
     write_multiplier: Multiplier = 1.0
     long_write_multiplier: Multiplier = 1.0
     latency_profile: str
 
-    bytes_per_token: Annotated[float, Meta(ge=0.5, le=100)] = 4.0
+    token_scale: Annotated[float, Meta(ge=0.1, le=10)] = 1.0
     image_max_edge: Positive = 1568
     image_max_tokens: Positive = 1568
     tool_prompt_tokens: tuple[Tokens, Tokens] = (0, 0)
@@ -64,7 +79,7 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         `5m` and `1h` stand for short and long everywhere, so that one trace replays under any rules.
         """
         try:
-            seconds = Duration.parse(ttl)
+            seconds = ttl if isinstance(ttl, Duration) else Duration.parse(ttl)
         except ValueError:
             return None
         if seconds in (self.ttl, self.long_ttl):

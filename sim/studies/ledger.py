@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from sim.billing import Floats, Ints, Rates
+from sim.replay import Replay
 from sim.trace.compiled import Trace
 
 
@@ -48,6 +49,14 @@ class Ledger:
     written: Ints
     written_long: Ints  # the part of `written` at the long TTL
     output: Ints
+
+    @classmethod
+    def simulated(cls, trace: Trace, replayed: Replay, rates: Rates) -> "Ledger":
+        """As the provider would count: where it has no write counter, what it caches is plain input."""
+        reported = np.array([model.rules.reports_writes for model in trace.models])[trace.requests["model"]]
+        outcomes = replayed.outcomes
+        short, long = outcomes["written_short"] * reported, outcomes["written_long"] * reported
+        return cls(rates, replayed.prompt_tokens, outcomes["read"], short + long, long, replayed.output_tokens)
 
     @cached_property
     def plain(self) -> Ints:

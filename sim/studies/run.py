@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from sim import _core
 from sim.billing import Rates, rates_for
 from sim.errors import InputError
+from sim.evidence import Evidence, weigh_evidence
 from sim.progress import Progress, silent
 from sim.replay import REJECTED, Replay, replay
 from sim.scenario import Scenario
 from sim.studies.ledger import Bill, Ledger, Traffic, ratio
-from sim.studies.recorded import Recorded, recorded_totals
+from sim.studies.score import Recorded, score
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.trace.load import read_trace
 from sim.trace.sources import PathLike
@@ -113,23 +114,22 @@ def run(
     """Replay a Trace, or the files that make one, and bill it. Raises InputError."""
     if isinstance(traffic, Trace):
         trace, scenario = traffic, scenario or traffic.read_under
-        if any(getattr(scenario, key) != getattr(trace.read_under, key) for key in ("model", "rules", "aliases")):
-            raise InputError("the trace was read under another model, rules or aliases; read it under this scenario")
+        if scenario.reading() != trace.read_under.reading():
+            raise InputError(
+                "the trace was read under another model, rules, aliases or seed; read it under this scenario"
+            )
     else:
         scenario = scenario or Scenario()
         trace = read_trace(traffic, scenario, progress)
 
     rates = rates_for(trace, scenario, trace.requests["model"], trace.requests["prompt_tokens"])
-    replayed = replay(trace, scenario, progress)
-    outcomes = replayed.outcomes
-    written = outcomes["written_short"] + outcomes["written_long"]
-    ledger = Ledger(
-        rates, replayed.prompt_tokens, outcomes["read"], written, outcomes["written_long"], replayed.output_tokens
-    )
-    return Run(_summarise(trace, scenario, replayed, ledger), trace, replayed, ledger)
+    evidence = weigh_evidence(trace, scenario.logs, lambda variant, known: replay(variant, Scenario(), known).outcomes)
+    replayed = replay(trace, scenario, evidence, progress)
+    ledger = Ledger.simulated(trace, replayed, rates)
+    return Run(_summarise(trace, scenario, evidence, replayed, ledger), trace, replayed, ledger)
 
 
-def _summarise(trace: Trace, scenario: Scenario, replayed: Replay, ledger: Ledger) -> Summary:
+def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: Replay, ledger: Ledger) -> Summary:
     rows, outcomes = trace.requests, replayed.outcomes
     eligible = outcomes["read"] + outcomes["written_short"] + outcomes["written_long"]
     bill, uncached = ledger.bill(), ledger.uncached().bill()
@@ -158,10 +158,11 @@ def _summarise(trace: Trace, scenario: Scenario, replayed: Replay, ledger: Ledge
         total_s=_spread(replayed.total_s[served]),
         by_model_and_route=ledger.by_model_and_route(trace, eligible),
         causes=_causes(outcomes, ledger.rates),
-        recorded=recorded_totals(trace, scenario),
+        recorded=score(trace, scenario, ledger, np.broadcast_to(evidence.warm_tokens, len(trace)) > 0),
         assumptions=[
             *trace.assumptions,
             *_describe_counts(trace, served),
+            *evidence.assumptions,
             *replayed.assumptions,
             *ledger.rates.assumptions,
         ],
@@ -188,18 +189,21 @@ def _causes(outcomes: NDArray[np.void], rates: Rates) -> dict[str, Loss]:
 def _describe_counts(trace: Trace, served: NDArray[np.bool_]) -> list[str]:
     """Which token counts are not the provider's own."""
     rows = trace.requests
-    tokenizers = np.array([model.rules.bytes_per_token for model in trace.models])
+    tokenizers = np.array([model.rules.token_scale for model in trace.models])
     retokenized = (rows["logged_model"] != UNKNOWN) & (tokenizers[rows["model"]] != tokenizers[rows["logged_model"]])
     estimated = rows["estimated"] & (rows["recorded_prompt"] == UNKNOWN)
     cases = {
         "Token counts are estimated from the text for {} with no recorded usage.": estimated,
         "Prompt sizes are as recorded for {}; their split between blocks is estimated.": rows["estimated"] & ~estimated,
         "The bill has no output for {} with no output count.": rows["output_tokens"] == UNKNOWN,
+        "The output counts of {} look like placeholders, so the bill for output is too low.": rows[
+            "placeholder_output"
+        ],
         "Token counts are the logged model's for {}, though the model replayed has another tokenizer.": (
             retokenized & ~estimated
         ),
         "Server tools ran in {}: their inner passes count as plain input, and their fees are not billed.": (
-            rows["server_tools"]
+            rows["server_tools"] & ~rows["inferred"]
         ),
     }
     counts = {sentence: int((which & served).sum()) for sentence, which in cases.items()}

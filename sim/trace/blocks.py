@@ -3,17 +3,20 @@
 import struct
 from collections.abc import Sequence
 from enum import IntEnum
+from typing import Literal
 
 from msgspec import Struct
 
 from sim.rules import Rules
 
-pack_block = struct.Struct("=QdBBB5x").pack  # id, tokens, tier, kind, flags
+_BLOCK = struct.Struct("=QdBBB5x")  # id, tokens, tier, kind, flags
+pack_block, unpack_blocks = _BLOCK.pack, _BLOCK.iter_unpack
 
 TIERS = ("tools", "system", "messages")
 TOOLS, SYSTEM, MESSAGES = range(3)
 
-KINDS = ("content", "tool_use", "tool_result", "parameters")
+Kind = Literal["content", "tool_use", "tool_result", "parameters"]
+KINDS: tuple[Kind, ...] = ("content", "tool_use", "tool_result", "parameters")
 CONTENT, TOOL_USE, TOOL_RESULT, PARAMETERS = range(4)
 
 MARKABLE, JOINED, REPLY, OPAQUE = 1, 2, 4, 8
@@ -29,10 +32,11 @@ class Refusal(IntEnum):
     TOO_MANY_MARKERS = 2
     MISPLACED_MARKER = 3
     BAD_PREWARM = 4
+    NO_AUTOMATIC_CACHING = 5
     # Giving every marker one TTL mends the rest.
-    UNKNOWN_TTL = 5
-    TTL_ORDER = 6
-    TTL_CONFLICT = 7
+    UNKNOWN_TTL = 6
+    TTL_ORDER = 7
+    TTL_CONFLICT = 8
 
     @property
     def reason(self) -> str:
@@ -44,6 +48,7 @@ _REASONS = {
     Refusal.TOO_MANY_MARKERS: "too many markers",
     Refusal.MISPLACED_MARKER: "a marker where none is allowed",
     Refusal.BAD_PREWARM: "max_tokens 0 with an option that rules it out",
+    Refusal.NO_AUTOMATIC_CACHING: "automatic caching, which the platform lacks",
     Refusal.UNKNOWN_TTL: "a TTL that is not offered",
     Refusal.TTL_ORDER: "a long TTL after a short one",
     Refusal.TTL_CONFLICT: "automatic caching at another TTL than the last block's marker",
@@ -55,6 +60,7 @@ class Prompt(Struct, gc=False):
     markers: list[Marker]
     refusal: Refusal = Refusal.NONE
     estimated: bool = False  # the blocks' sizes are estimates, which recorded usage corrects
+    inferred: bool = False  # the blocks come from counters, and the markers only say what is cached
 
 
 def check_markers(asked: Sequence[tuple[int, bool | None]], depth: int, rules: Rules) -> tuple[list[Marker], Refusal]:
@@ -65,6 +71,8 @@ def check_markers(asked: Sequence[tuple[int, bool | None]], depth: int, rules: R
     if rules.mechanism == "prefix":
         return [(depth, any(is_long for _, is_long in asked))], Refusal.NONE
     by_depth = {at: bool(is_long) for at, is_long in asked}
+    if rules.excess_markers == "ignored":
+        return list(by_depth.items())[-rules.max_markers :], Refusal.NONE
     ttls = [is_long for _, is_long in asked]
     if len(asked) > rules.max_markers:
         refusal = Refusal.TOO_MANY_MARKERS

@@ -1,7 +1,7 @@
 """Collects calls from the readers in any order, and compiles them into a Trace."""
 
 import struct
-from collections.abc import Sequence
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sim import _core
 from sim.rules import DEFAULT_MODEL, Catalog, Model
 from sim.scenario import Scenario
-from sim.trace.blocks import Marker, Prompt, Refusal
+from sim.trace.blocks import Prompt, Refusal
 from sim.trace.compiled import ROW, UNKNOWN, Trace
 from sim.trace.times import Time
 from sim.trace.usage import NO_USAGE, Usage
@@ -28,6 +28,7 @@ class Call(Struct, kw_only=True, gc=False):
     time: Time
     line: int
     model: str | None = None  # as logged
+    logged_model: str | None = None  # if the trace was converted under another
     session: str | int | None = None
     route: str | int | None = None
     scope: str | int | None = None
@@ -35,6 +36,10 @@ class Call(Struct, kw_only=True, gc=False):
     ttft_s: float | None = None
     answered_s: float | None = None
     failed: bool = False
+    opens: bool = False
+    placeholder_output: bool = False
+    restarts: bool = False  # the conversation was compacted before it
+    file: str | None = None  # if it is added after its file was read
 
 
 class Builder:
@@ -43,8 +48,11 @@ class Builder:
         self.catalog = Catalog(scenario)
         self.tree = _core.PrefixTree()
         self.file = ""  # the one being read
+        self.usage_only: list[Call] = []
         self.assumptions: list[str] = []
+        self.unused_fields: set[str] = set()
         self.skipped_lines: dict[str, list[int]] = {}
+        self._counts: Counter[tuple[str, str]] = Counter()
         self._rows = bytearray()
         self._markers = bytearray()
         self._marker_count = 0
@@ -56,10 +64,18 @@ class Builder:
         if sentence not in self.assumptions:
             self.assumptions.append(sentence)
 
-    def root(self, call: Call, block_tokens: int = 0, family: object = None) -> int:
-        """The empty prompt of a call's cache. Ids are compared only within one `family`."""
+    def begin_file(self, name: str) -> None:
+        self.file = name
+        self._name(name)  # ties are broken by this index
+
+    def count(self, sentence: str, noun: str = "request") -> None:
+        """Report something left out or guessed. `sentence` has a {} for the number of times."""
+        self._counts[sentence, noun] += 1
+
+    def root(self, call: Call, block_tokens: int = 0) -> int:
+        """The empty prompt of a call's cache."""
         model = self.catalog.model(call.model)
-        key = (model.provider, model.canonical, self._name(call.scope), block_tokens, family)
+        key = (model.provider, model.canonical, self._name(call.scope), block_tokens)
         if key not in self._roots:
             self._roots[key] = self.tree.add_root(block_tokens, model.rules.joins_tool_runs)
         return self._roots[key]
@@ -67,25 +83,30 @@ class Builder:
     def add(self, call: Call, prompt: Prompt, prompt_tokens: int | None = None) -> None:
         """Add a call with content blocks. Without `prompt_tokens`, its size comes from usage or the blocks."""
         tip = self.tree.insert_blocks(self.root(call), prompt.blocks, call.time[0])
-        by_prefix = self.catalog.model(call.model).rules.mechanism == "prefix"
-        size = UNKNOWN if prompt_tokens is None else prompt_tokens
-        self.add_tip(call, tip, size, prompt.markers, by_prefix, prompt.refusal, prompt.estimated)
+        by_prefix = prompt.inferred or self.catalog.model(call.model).rules.mechanism == "prefix"
+        self.add_tip(call, tip, _known(prompt_tokens), prompt, by_prefix)
 
-    def add_tip(
-        self,
-        call: Call,
-        tip: int,
-        prompt_tokens: int,
-        markers: Sequence[Marker],
-        by_prefix: bool = True,
-        refusal: Refusal = Refusal.NONE,
-        estimated: bool = False,
-    ) -> None:
-        """Add a call whose prompt is already in the tree."""
-        usage, name = call.usage, self._name
+    def add_hashes(self, call: Call, ids: list[int], block_tokens: int, prompt_tokens: int) -> None:
+        tip = self.tree.insert_hashes(self.root(call, block_tokens), ids)
+        self.add_tip(call, tip, prompt_tokens, Prompt(b"", [(len(ids), False)]))
+
+    def add_usage_only(self, call: Call) -> None:
+        """Keep a call whose prompt is not in the log, until its conversation can be inferred."""
+        if call.usage.prompt_tokens is not None or call.failed:
+            call.file = call.file or self.file
+            call.session, call.route, call.scope = (
+                None if label is None else str(label) for label in (call.session, call.route, call.scope)
+            )
+            self.usage_only.append(call)
+        else:
+            self.count("Left out {} with neither a whole body nor usage.")
+
+    def add_tip(self, call: Call, tip: int, prompt_tokens: int, prompt: Prompt, by_prefix: bool = True) -> None:
+        """Add a call whose blocks are already in the tree."""
+        usage, name, markers, logged = call.usage, self._name, prompt.markers, call.logged_model or call.model
         written_long = usage.written_long
         if written_long is None:
-            written_long = usage.written if all(is_long for _, is_long in markers) and markers else 0
+            written_long = usage.written if markers and all(is_long for _, is_long in markers) else 0
         self._rows += _pack_row(
             call.time[0],
             tip,
@@ -94,27 +115,30 @@ class Builder:
             prompt_tokens,
             _known(usage.output_tokens),
             self._model(self.catalog.model(call.model)),
-            self._model(self.catalog.named(call.model)) if call.model else UNKNOWN,
+            self._model(self.catalog.named(logged)) if logged else UNKNOWN,
             name(call.session),
             name(call.route),
             name(call.scope),
             name(usage.region),
-            name(self.file),
+            name(usage.speed if usage.speed != "standard" else None),
+            name(call.file or self.file),
             call.line,
             UNKNOWN,
             _micros(call.ttft_s),
             _micros(call.answered_s),
             _known(usage.prompt_tokens),
             _known(usage.read),
-            usage.written,
-            written_long,
-            refusal or (Refusal.LOGGED_ERROR if call.failed else Refusal.NONE),
+            usage.written or 0,
+            written_long or 0,
+            prompt.refusal or (Refusal.LOGGED_ERROR if call.failed else Refusal.NONE),
             call.time[1],
             by_prefix,
-            estimated,
+            prompt.estimated,
             usage.server_tools,
             usage.batch,
-            bool(usage.fast),
+            prompt.inferred,
+            call.opens,
+            call.placeholder_output,
         )
         for marker in markers:
             self._markers += _pack_marker(*marker)
@@ -122,7 +146,7 @@ class Builder:
 
     def add_like(self, call: Call, depths: NDArray[Any], **columns: NDArray[Any]) -> None:
         """Add many prompts of `depths` hashes, which differ from `call` only in `columns`."""
-        self.add_tip(call, 0, 0, [])
+        self.add_tip(call, 0, 0, Prompt(b"", []))
         rows = np.frombuffer(self._rows[-ROW.itemsize :], ROW).repeat(len(depths))
         del self._rows[-ROW.itemsize :]
         for name, values in columns.items():
@@ -135,23 +159,28 @@ class Builder:
         self._markers += markers.tobytes()
         self._marker_count += len(rows)
 
+    def notes(self) -> list[str]:
+        return self.assumptions + [text.format(counted(n, noun)) for (text, noun), n in self._counts.items()]
+
     def __len__(self) -> int:
         return len(self._rows) // ROW.itemsize
 
     def finish(self) -> Trace:
         rows = np.frombuffer(self._rows, ROW)
         self._align_clocks(rows)
-        if (np.diff(rows["time_us"]) < 0).any():
-            rows = rows[np.argsort(rows["time_us"], kind="stable")]
+        order = np.lexsort((rows["line"], rows["file"], rows["time_us"]))
+        if (np.diff(order) < 0).any():
+            rows = rows[order]
         models = list(self._models)
         self._fix_sizes(rows, np.array([model.rules.tail_tokens for model in models])[rows["model"]])
         self._find_turns(rows)
+        _mark_openings(rows)
         if not self.scenario.model and (unnamed := int((rows["logged_model"] == UNKNOWN).sum())):
             who = "The trace names no model" if unnamed == len(rows) else f"No model on {counted(unnamed, 'request')}"
             self.assume(f"{who}: {DEFAULT_MODEL} is assumed (choose with --model).")
         markers = np.frombuffer(self._markers, _core.MARKER)
         return Trace(
-            rows, markers, self.tree, models, list(self._names), self.assumptions, self.skipped_lines, self.scenario
+            rows, markers, self.tree, models, list(self._names), self.notes(), self.skipped_lines, self.scenario
         )
 
     def _align_clocks(self, rows: NDArray[np.void]) -> None:
@@ -159,6 +188,7 @@ class Builder:
         if dated.any() and not dated.all():
             times[~dated] += times[dated].min() - times[~dated].min()
             self.assume(f"{counted(int((~dated).sum()), 'request')} with no date start with the first dated one.")
+            dated[:] = True
 
     def _fix_sizes(self, rows: NDArray[np.void], tail_tokens: NDArray[np.int64]) -> None:
         """One prefix, one size: that of its first request with a recorded total, or else of its first."""
@@ -183,6 +213,17 @@ class Builder:
 
     def _name(self, name: str | int | None) -> int:
         return UNKNOWN if name is None or name == "" else self._names.setdefault(str(name), len(self._names))
+
+
+def _mark_openings(rows: NDArray[np.void]) -> None:
+    """Mark the first call of each session and route in a file's first hour: it may read older entries."""
+    known = np.flatnonzero((rows["recorded_read"] != UNKNOWN) & ~rows["inferred"] & (rows["refusal"] == Refusal.NONE))
+    if not len(known):
+        return
+    _, firsts, file = np.unique(rows["file"], return_index=True, return_inverse=True)
+    early = known[(rows["time_us"] - rows["time_us"][firsts][file])[known] < 3600 * MICROS]
+    keys = np.stack([rows[name][early] for name in ("file", "model", "scope", "session", "route")], axis=1)
+    rows["opens"][early[np.unique(keys, axis=0, return_index=True)[1]]] = True
 
 
 def _known(count: int | None) -> int:

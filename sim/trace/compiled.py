@@ -21,10 +21,11 @@ ROW = np.dtype(
         ("output_tokens", "i4"),  # or UNKNOWN
         ("model", "i4"),  # these two index Trace.models
         ("logged_model", "i4"),  # or UNKNOWN
-        ("session", "i4"),  # these five index Trace.names, or are UNKNOWN
+        ("session", "i4"),  # these six index Trace.names, or are UNKNOWN
         ("route", "i4"),
         ("scope", "i4"),
         ("region", "i4"),
+        ("speed", "i4"),
         ("file", "i4"),
         ("line", "i4"),
         ("turn_of", "i4"),  # the request that this one continues, or UNKNOWN
@@ -40,7 +41,9 @@ ROW = np.dtype(
         ("estimated", "?"),  # the blocks' sizes are estimates, scaled to recorded_prompt if that is known
         ("server_tools", "?"),
         ("batch", "?"),
-        ("fast", "?"),
+        ("inferred", "?"),  # the log has no prompt, so the blocks are inferred from its counters
+        ("opens", "?"),  # nothing earlier in its conversation was logged
+        ("placeholder_output", "?"),
     ]
 )
 

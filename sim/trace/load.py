@@ -4,11 +4,12 @@ import os
 from collections.abc import Iterable
 from itertools import chain, islice
 
-from sim.errors import InputError
+from sim.errors import InputError, shown
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.trace.builder import Builder
 from sim.trace.compiled import Trace
+from sim.trace.inference import infer_prompts
 from sim.trace.readers import READERS
 from sim.trace.readers.base import Reader
 from sim.trace.records import Record, Records
@@ -33,7 +34,7 @@ def read_trace(
     total, done = sum(source.size for source in sources), 0
     ignored = []
     for source in sources:
-        builder.file = "standard input" if source.name == "-" else source.name
+        builder.begin_file("standard input" if source.name == "-" else source.name)
         with open_source(source) as opened:
             try:
                 _read(opened, builder, readers, progress, done, total)
@@ -44,27 +45,30 @@ def read_trace(
         done += source.size
     for reader in readers:
         reader.finish()
+    infer_prompts(builder)
+    if unused := builder.unused_fields:
+        builder.assume(f"Fields that mean nothing to sim were not used: {_some(sorted(map(shown, unused)), 10)}.")
     if ignored:
         builder.assume(f"Left out {counted(len(ignored), 'file')} in no known trace format: {_some(ignored, 5)}.")
     if not len(builder):
-        raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *builder.assumptions]))
+        raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *builder.notes()]))
     return builder.finish()
 
 
 def _read(opened: Opened, builder: Builder, readers: list[Reader], progress: Progress, done: int, total: int) -> None:
-    records = Records(builder.file, opened.text, lambda: progress("Reading", done + opened.position(), total))
+    records = Records(builder.file, opened, lambda: progress("Reading", done + opened.position(), total))
     stream = iter(records)
     head: list[Record] = []
     for record in islice(stream, _RECOGNISE_WITHIN):
         head.append(record)
-        objects = [value for value in records.objects(record) if isinstance(value, dict)]
+        objects = records.fields(record)
         if reader := next((reader for value in objects for reader in readers if reader.recognises(value)), None):
             break
     else:
         if not head:
             return
         known = ", ".join(reader.name for reader in readers)
-        what = "not a known trace format" if records.objects(head[0]) else "not JSON"
+        what = "not a known trace format" if records.fields(head[0]) else "not JSON or a usage table"
         raise _NotATraceError(f"{builder.file}, line {head[0][0]}: {what}; sim reads: {known}")
     records.feed(chain(head, stream), reader)
     reader.end_file()

@@ -1,14 +1,15 @@
-"""Cuts a text stream into JSON records: one a line, in an array, or pretty-printed one after another."""
+"""Cuts a file into JSON records: one a line, in an array, pretty-printed one after another, or table rows."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TextIO
 
 import msgspec
 
 from sim._core import json_extent
 from sim.errors import FieldError, InputError, field_error
-from sim.trace.readers.base import Reader
+from sim.trace.readers.base import Fields, Reader
+from sim.trace.sources import Opened
+from sim.trace.tables import csv_header, csv_rows, parquet_rows
 
 MAX_RECORD_BYTES = 128 << 20
 MAX_DEPTH = 200
@@ -17,7 +18,8 @@ MAX_BAD_SHARE = 0.01
 Record = tuple[int, bytes]  # its first line, and its JSON
 
 _SPANS_LINES = re.compile(r"\s*(\[\s*(\{|\]|$)|\{\s*$)")
-_decode_any = msgspec.json.Decoder(float_hook=float).decode
+_decode_fields = msgspec.json.Decoder(Fields).decode
+_TITLE_CHARACTERS = 8192  # that may come before a table's header
 _CUT_SHORT = "it is cut short"
 _BETWEEN = re.compile(rb"[\s,\[\]]*")
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
@@ -29,10 +31,10 @@ _STRING_OR_NON_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|Infinity')
 class Records:
     """The records of one file, and the lines of it that were not JSON."""
 
-    def __init__(self, name: str, text: TextIO, on_read: Callable[[], None]) -> None:
+    def __init__(self, name: str, opened: Opened, on_read: Callable[[], None]) -> None:
         self.name = name
         self.skipped: list[int] = []
-        self._text = text
+        self._plain, self._text = opened.plain, opened.text
         self._on_read = on_read
         self._reader: Reader | None = None
         self._count = 0
@@ -40,10 +42,21 @@ class Records:
         self._first_fault = ""
 
     def __iter__(self) -> Iterator[Record]:
-        line = 1
-        while (head := self._text.readline(4096)).isspace():
-            line += head.endswith("\n")
-        return self._values(head, line) if _SPANS_LINES.match(head) else self._lines(head, line)
+        if self._plain.peek()[:4] == b"PAR1":
+            return parquet_rows(self.name, self._plain)
+        line, head = 1, ""  # the head is what has been read from `line` on
+        while text := self._text.readline(4096):
+            if not head and text.isspace():
+                line += text.endswith("\n")
+                continue
+            if not head and _SPANS_LINES.match(text):
+                return self._values(text, line)
+            if header := csv_header(text):
+                return csv_rows(self.name, self._text, header, line + head.count("\n"))
+            head += text
+            if text.lstrip().startswith("{") or len(head) > _TITLE_CHARACTERS:
+                break
+        return self._lines(head, line)
 
     def feed(self, records: Iterable[Record], reader: Reader) -> None:
         """Pass this file's records to a reader. Raises InputError."""
@@ -62,12 +75,13 @@ class Records:
             share = f"{len(self.skipped):,} of {count:,} lines are not, and at most 1% can be skipped"
             raise self.error(self.skipped[0], f"not valid JSON: {self._first_fault} ({share})")
 
-    def objects(self, record: Record) -> list[Any]:
-        """A record decoded, for recognising its format; nothing if it is not JSON."""
+    def fields(self, record: Record) -> list[Fields]:
+        """The objects on a line, for recognising its format; none if it is not JSON."""
+        line, data = record
         try:
-            return [_decode_any(value) for value in self._mended(record[1], record[0])]
-        except msgspec.ValidationError as error:
-            raise self.error(record[0], str(field_error(error))) from None
+            return [_decode_fields(data)]
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return [_decode_fields(value) for value in self._mended(data, line) if value.startswith(b"{")]
 
     def error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {problem}")

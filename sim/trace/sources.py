@@ -71,6 +71,7 @@ class _Decompressed(io.RawIOBase):
 @dataclass(frozen=True)
 class Opened:
     file: IO[bytes]
+    plain: "io.BufferedReader[Any]"
     text: TextIO
 
     def position(self) -> int:
@@ -83,7 +84,7 @@ def open_source(source: Source) -> Iterator[Opened]:
         with open(sys.stdin.fileno() if source.name == "-" else source.name, "rb", closefd=source.name != "-") as file:
             plain = io.BufferedReader(_Decompressed(source.name, file), 1 << 18)
             encoding = json.detect_encoding(plain.peek()[:4])
-            yield Opened(file, io.TextIOWrapper(plain, encoding, errors="surrogateescape"))
+            yield Opened(file, plain, io.TextIOWrapper(plain, encoding, errors="surrogateescape"))
     except OSError as error:
         raise InputError(f"{source.name}: {error.strerror}") from None
     except UnicodeError as error:

@@ -1,10 +1,12 @@
 """What a provider recorded of a call, in one form whatever the provider's spelling."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct
 
-from sim.errors import FieldError
+from sim.errors import FieldError, field_error
 from sim.units import MAX_TOKENS
 
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
@@ -17,49 +19,142 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
 
     prompt_tokens: int | None = None
     read: int | None = None
-    written: int = 0
+    written: int | None = None  # None beside a `read` if the provider does not count writes
     written_long: int | None = None
     output_tokens: int | None = None
     server_tools: bool = False  # the counters are sums over several passes, so they overstate the prompt
     batch: bool = False
-    fast: bool | None = None
+    speed: str | None = None  # a tier with its own price, such as fast, flex or priority
     region: str | None = None
 
 
 NO_USAGE = Usage()
 
 
-class _Creation(Struct):
+class Lifetimes(Struct, omit_defaults=True):
     ephemeral_1h_input_tokens: Tokens | None = None
+    ttl_12h_tokens: Tokens | None = None
 
 
-class LoggedUsage(Struct):
-    """A response's `usage`."""
+class _Details(Struct):
+    cached_tokens: Tokens | None = None
+    cache_write_tokens: Tokens | None = None
+    cache_write_tokens_details: Lifetimes | None = None
+    cache_creation_token_details: Lifetimes | None = None
 
+
+class _CacheDetail(Struct):
+    inputTokens: Tokens = 0
+    ttl: str = ""
+
+
+class LoggedUsage(Struct, omit_defaults=True):
+    """A response's usage, as any provider or gateway spells it."""
+
+    # Anthropic: input_tokens is what was neither read nor written.
     input_tokens: Tokens | None = None
-    output_tokens: Tokens | None = None
     cache_read_input_tokens: Tokens | None = None
     cache_creation_input_tokens: Tokens | None = None
-    cache_creation: _Creation | None = None
+    cache_creation: Lifetimes | None = None
+    output_tokens: Tokens | None = None
     server_tool_use: dict[str, Any] | None = None
-    service_tier: str | None = None
-    speed: str | None = None
+    service_tier: Name | None = None
+    speed: Name | None = None
     inference_geo: Name | None = None
+    # OpenAI, DeepSeek, LiteLLM and Codex: the prompt is counted whole, here even in input_tokens.
+    prompt_tokens: Tokens | None = None
+    completion_tokens: Tokens | None = None
+    prompt_tokens_details: _Details | None = None
+    input_tokens_details: _Details | None = None
+    prompt_cache_hit_tokens: Tokens | None = None
+    cached_input_tokens: Tokens | None = None
+    # Gemini, which leaves out a zero.
+    promptTokenCount: Tokens | None = None
+    cachedContentTokenCount: Tokens = 0
+    candidatesTokenCount: Tokens = 0
+    thoughtsTokenCount: Tokens = 0
+    # Converse, which counts as Anthropic does.
+    inputTokens: Tokens | None = None
+    outputTokens: Tokens | None = None
+    cacheReadInputTokens: Tokens | None = None
+    cacheWriteInputTokens: Tokens | None = None
+    cacheDetails: list[_CacheDetail] | None = None
 
-    def normalised(self, field: str) -> Usage:
-        read, written = self.cache_read_input_tokens, self.cache_creation_input_tokens
-        counted = self.input_tokens is not None and (read is not None or written is not None)
-        long = self.cache_creation.ephemeral_1h_input_tokens if self.cache_creation else None
+    def normalised(self, field: str, service_tier: str | None = None) -> Usage:
+        """Raises FieldError if the counters contradict each other."""
+        prompt, read, written, long = self._counters()
+        if prompt is None:
+            read = written = long = None
+        elif read is None and written is not None:
+            read = 0
+        if (read or 0) + (written or 0) > (prompt or 0):
+            raise FieldError(field, "more tokens were read and written than the prompt has")
         if long and written is not None and long > written:
-            raise FieldError(field, "more tokens were written for an hour than were written")
+            raise FieldError(field, "more tokens were written at the long TTL than were written")
+        output = _first(self.output_tokens, self.completion_tokens, self.outputTokens)
+        if self.promptTokenCount is not None:
+            output = self.candidatesTokenCount + self.thoughtsTokenCount
+        tier = self.service_tier or service_tier
         return Usage(
-            prompt_tokens=None if self.input_tokens is None else self.input_tokens + (read or 0) + (written or 0),
-            read=(read or 0) if counted else None,
-            written=written or 0,
-            written_long=min(long, written or 0) if long else long,
-            output_tokens=self.output_tokens,
+            prompt_tokens=prompt,
+            read=read,
+            written=written,
+            written_long=long if written is not None else None,
+            output_tokens=output,
             server_tools=any((self.server_tool_use or {}).values()),
-            batch=self.service_tier == "batch",
-            fast=None if self.speed is None else self.speed == "fast",
+            batch=tier == "batch",
+            speed=tier if self.speed != "fast" and tier in ("flex", "priority", "fast", "ultrafast") else self.speed,
             region=self.inference_geo,
         )
+
+    def _counters(self) -> tuple[int | None, int | None, int | None, int | None]:
+        """The whole prompt, and what was read, written, and written at the long TTL."""
+        if self.promptTokenCount is not None:
+            return self.promptTokenCount, self.cachedContentTokenCount, None, None
+        details = self.prompt_tokens_details or self.input_tokens_details or _Details()
+        included = _first(details.cached_tokens, self.prompt_cache_hit_tokens, self.cached_input_tokens)
+        read = _first(self.cache_read_input_tokens, self.cacheReadInputTokens)
+        written = _first(self.cache_creation_input_tokens, self.cacheWriteInputTokens)
+        lifetimes = self.cache_creation or details.cache_creation_token_details or details.cache_write_tokens_details
+        long = _first(lifetimes.ephemeral_1h_input_tokens, lifetimes.ttl_12h_tokens) if lifetimes else None
+        if self.cacheDetails:
+            long = sum(detail.inputTokens for detail in self.cacheDetails if detail.ttl == "1h")
+
+        plain = _first(self.input_tokens, self.inputTokens)
+        if self.prompt_tokens is not None or (read is None and written is None):
+            whole = _first(self.prompt_tokens, plain)
+            return whole, _first(read, included), _first(written, details.cache_write_tokens), long
+        return None if plain is None else plain + (read or 0) + (written or 0), read, written or 0, long
+
+
+def streamed_usage(events: Iterable[Any], field: str) -> Usage:
+    """The usage of a response, whole or as a stream's events, where later figures correct earlier ones."""
+    found: dict[str, Any] = {}
+    tier = None
+    for event in events:
+        if not isinstance(event, dict):
+            continue
+        for holder in (event, event.get("message"), event.get("response"), event.get("metadata")):
+            if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
+                found |= {key: value for key, value in usage.items() if value is not None}
+                tier = holder.get("service_tier") or tier
+    try:
+        return msgspec.convert(found, LoggedUsage, strict=False).normalised(field, tier and str(tier))
+    except msgspec.ValidationError as error:
+        raise field_error(error, field) from None
+
+
+def server_sent_events(text: str) -> list[Any]:
+    """The events of a stream that can hold usage or an error. A torn one is left out."""
+    events = []
+    for line in text.split("\n"):
+        if line.startswith("data:") and ('"usage"' in line or '"error"' in line):
+            try:
+                events.append(msgspec.json.decode(line[5:]))
+            except (msgspec.DecodeError, RecursionError):
+                continue
+    return events
+
+
+def _first(*counts: int | None) -> int | None:
+    return next((count for count in counts if count is not None), None)

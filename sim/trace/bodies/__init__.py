@@ -5,10 +5,9 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from sim.errors import FieldError
 from sim.rules import Model, Rules
 from sim.trace.blocks import JOINED, MESSAGES, PARAMETERS, SYSTEM, TOOLS, Prompt, Refusal, check_markers, pack_block
-from sim.trace.bodies import anthropic
+from sim.trace.bodies import sections
 from sim.trace.bodies.body import Body
 from sim.trace.bodies.content import CITATIONS, IMAGE, MISPLACED_MARKER, THINKING, USER_TURN
 from sim.trace.bodies.pieces import Piece, Pieces
@@ -21,26 +20,26 @@ class BodyEncoder:
     def encode(self, body: Body, model: Model) -> Prompt:
         """Raises FieldError, with a field inside the body."""
         pieces = self._pieces.get(model) or self._pieces.setdefault(model, Pieces(model.rules))
-        if body.messages is None:
-            raise FieldError("messages", "is missing")
-        return _assemble(
-            body,
-            model.rules,
-            pieces.one(body.tools, anthropic.tools, "tools"),
-            pieces.one(body.tools, anthropic.system_tools, "tools"),
-            [pieces.one(body.system, anthropic.system, "system")],
-            pieces.each(body.messages, anthropic.message, "messages"),
-        )
+        ordered, traits = _in_order(body, pieces)
+        return _marked(body, ordered, traits, model.rules)
 
 
-def _assemble(
-    body: Body, rules: Rules, tools: Piece, system_tools: Piece, system: list[Piece], messages: list[Piece]
-) -> Prompt:
+def _in_order(body: Body, pieces: Pieces) -> tuple[list[Piece], int]:
+    """The prompt as the model sees it, hidden blocks included, and the traits of all its pieces."""
+    rules = pieces.rules
+    tools = pieces.one(body.tool_list(), sections.tools, "tools")
+    system_tools = pieces.one(body.tool_list(), sections.system_tools, "tools")
+    field, raws = body.turns()
+    messages = [
+        pieces.one(body.system_prompt(), sections.system, "system"),
+        *pieces.each(raws, sections.message, field),
+    ]
     traits = tools.traits | system_tools.traits
-    for piece in system + messages:
+    for piece in messages:
         traits |= piece.traits
     if traits & THINKING and not rules.keeps_thinking and not body.keeps_all_thinking():
         messages = _drop_earlier_thinking(messages)
+    opening = next((index for index, piece in enumerate(messages) if piece.tier != SYSTEM), len(messages))
 
     values = body.parameters(rules) | {"images": bool(traits & IMAGE), "citations": bool(traits & CITATIONS)}
     early = late = 0
@@ -53,27 +52,32 @@ def _assemble(
         tools,
         *_parameters(SYSTEM, {name: values[name] for name in rules.system_parameters}, 0 if tools.depth else early),
         system_tools,
-        *system,
+        *messages[:opening],
         *_parameters(MESSAGES, {name: values[name] for name in rules.message_parameters}, late),
-        *messages,
+        *messages[opening:],
     ]
+    return ordered, traits
 
-    asked: list[tuple[int, bool | None]] = []
+
+def _marked(body: Body, ordered: list[Piece], traits: int, rules: Rules) -> Prompt:
+    ttls: list[tuple[int, Any]] = []
     depth = last_markable = 0
     for piece in ordered:
         if piece.markers:
-            asked += [(depth + at, is_long) for at, is_long in piece.markers]
+            ttls += [(depth + at, ttl) for at, ttl in piece.markers if depth + at]
         if piece.last_markable:
             last_markable = depth + piece.last_markable
         depth += piece.depth
-    if body.cache_control is not None and last_markable:
-        ttl = body.cache_control.get("ttl")
-        asked.append((last_markable, ttl is not None and rules.is_long(ttl)))
-        asked.sort(key=lambda marker: marker[0])
+    automatic = body.automatic_marker(rules)
+    if automatic is not None and last_markable:
+        ttls = sorted([*ttls, (last_markable, automatic.get("ttl"))], key=lambda marker: marker[0])
+    default = (body.prompt_cache_options or {}).get("ttl") or rules.ttl
+    markers, refusal = check_markers([(at, rules.is_long(ttl or default)) for at, ttl in ttls], depth, rules)
 
-    markers, refusal = check_markers(asked, depth, rules)
-    if rules.mechanism == "markers" and traits & MISPLACED_MARKER:
+    if rules.mechanism == "markers" and rules.excess_markers == "refused" and traits & MISPLACED_MARKER:
         refusal = Refusal.MISPLACED_MARKER
+    elif automatic is not None and rules.automatic_caching == "refused":
+        refusal = Refusal.NO_AUTOMATIC_CACHING
     elif body.is_bad_prewarm():
         refusal = Refusal.BAD_PREWARM
     return Prompt(b"".join([piece.packed for piece in ordered]), markers, refusal, estimated=True)

@@ -1,13 +1,26 @@
-"""A request body, decoded only as far as its messages, which stay as JSON until they prove to be new."""
+"""A request body, decoded only as far as its messages, which stay as JSON until they prove to be new.
+
+One struct serves Anthropic's Messages, OpenAI's Chat and Responses, Gemini and Bedrock's Converse.
+"""
 
 from typing import Any
 
-from msgspec import Raw, Struct, structs
+import msgspec
+from msgspec import Raw, Struct, field, structs
 
+from sim.errors import FieldError
 from sim.rules import Rules
 from sim.trace.usage import Name, Usage
 
 ABSENT = Raw(b"null")
+
+_Object = dict[str, Any] | None
+_AUTOMATIC_CHOICE: tuple[tuple[str, object], ...] = (("type", "auto"), ("auto", {}))
+
+
+class _ToolConfig(Struct, rename="camel"):
+    tools: Raw = ABSENT
+    tool_choice: _Object = None
 
 
 class Body(Struct, gc=False):
@@ -15,34 +28,89 @@ class Body(Struct, gc=False):
     tools: Raw = ABSENT
     system: Raw = ABSENT
     messages: list[Raw] | None = None
-    cache_control: dict[str, Any] | None = None
+    cache_control: _Object = None
     tool_choice: dict[str, Any] | str | None = None
-    thinking: dict[str, Any] | None = None
-    output_config: dict[str, Any] | None = None
+    thinking: _Object = None
+    output_config: _Object = None
     output_format: Any = None
     context_management: Any = None
-    speed: str | None = None
+    anthropic_beta: list[str] | str | None = None
+    betas: list[str] | None = None
+    speed: Name | None = None
     inference_geo: Name | None = None
     max_tokens: int | None = None
     stream: bool | None = None
+    metadata: Any = None
+    # OpenAI
+    instructions: Raw = ABSENT
+    input: list[Raw] | str | None = None
+    previous_response_id: Any = None
+    conversation: Any = None
+    prompt_cache_key: Name | None = None
+    prompt_cache_options: _Object = None
+    reasoning: _Object = None
+    reasoning_effort: Any = None
+    response_format: Any = None
+    text: Any = None
+    verbosity: Any = None
+    parallel_tool_calls: bool | None = None
+    # Gemini
+    contents: list[Raw] | None = None
+    system_instruction: Raw = ABSENT
+    system_instruction_camel: Raw = field(default=ABSENT, name="systemInstruction")
+    cached_content: Any = field(default=None, name="cachedContent")
+    # Converse
+    model_id: Name | None = field(default=None, name="modelId")
+    tool_config: _ToolConfig | None = field(default=None, name="toolConfig")
+    additional_fields: _Object = field(default=None, name="additionalModelRequestFields")
+
+    def tool_list(self) -> Raw:
+        return self.tool_config.tools if self.tool_config and self.tools is ABSENT else self.tools
+
+    def system_prompt(self) -> Raw:
+        given = (self.system, self.instructions, self.system_instruction, self.system_instruction_camel)
+        return next((raw for raw in given if raw is not ABSENT), ABSENT)
+
+    def turns(self) -> tuple[str, list[Raw]]:
+        """The messages, and the name of their field."""
+        if isinstance(self.input, str):
+            return "input", [Raw(msgspec.json.encode({"role": "user", "content": self.input}))]
+        for name, messages in (("messages", self.messages), ("input", self.input), ("contents", self.contents)):
+            if messages is not None:
+                return name, messages
+        raise FieldError("messages", "is missing")
+
+    def is_partial(self) -> bool:
+        """Whether the provider holds part of the prompt, so that the body does not show it."""
+        return bool(self.previous_response_id or self.conversation or self.cached_content)
 
     def parameters(self, rules: Rules) -> dict[str, Any]:
         """The settings that can invalidate a cache, falsy where they are the default."""
-        output = self.output_config or {}
-        choice = self.tool_choice if isinstance(self.tool_choice, dict) else {"type": self.tool_choice}
+        output, thinking = self.output_config or {}, self._thinking()
+        effort = output.get("effort") or (self.reasoning or {}).get("effort") or self.reasoning_effort
+        betas = self.anthropic_beta or self.betas or []
         return {
             "speed": self.speed == "fast",
-            "format": output.get("format") or self.output_format,
-            "effort": output.get("effort") != rules.default_effort and output.get("effort"),
-            "tool_choice": {key: value for key, value in sorted(choice.items()) if value and (key, value) != _AUTO},
-            "thinking": self._thinking() != "disabled"
-            and (self._thinking(), (self.thinking or {}).get("budget_tokens")),
+            "format": self._format() or self.text or self.verbosity,
+            "effort": effort != rules.default_effort and effort,
+            "tool_choice": self._tool_choice(),
+            "tool_options": self.parallel_tool_calls is False,
+            "thinking": thinking.get("type") not in (None, "disabled")
+            and (thinking["type"], thinking.get("budget_tokens")),
             "context_management": self.context_management,
+            "betas": sorted({beta.strip() for beta in (betas.split(",") if isinstance(betas, str) else betas)}),
         }
 
+    def automatic_marker(self, rules: Rules) -> _Object:
+        """The marker that the provider is to place itself, if any."""
+        options = self.prompt_cache_options or {}
+        if rules.automatic_caching == "default" and options.get("mode") != "explicit":
+            return options
+        return self.cache_control
+
     def forces_tool(self) -> bool:
-        kind = self.tool_choice.get("type") if isinstance(self.tool_choice, dict) else self.tool_choice
-        return kind not in (None, "auto", "none")
+        choice = self._tool_choice()
+        return choice.get("type") not in (None, "none") or bool(choice.keys() & {"any", "tool"})
 
     def keeps_all_thinking(self) -> bool:
         edits = self.context_management.get("edits") if isinstance(self.context_management, dict) else None
@@ -52,22 +120,29 @@ class Body(Struct, gc=False):
 
     def is_bad_prewarm(self) -> bool:
         """`max_tokens: 0` warms the cache, but not together with anything that needs output."""
-        formatted = (self.output_config or {}).get("format") or self.output_format
         return self.max_tokens == 0 and bool(
-            self.stream or self._thinking() == "enabled" or formatted or self.forces_tool()
+            self.stream or self._thinking().get("type") == "enabled" or self._format() or self.forces_tool()
         )
 
     def billed(self, usage: Usage) -> Usage:
         """`usage`, with what the request says where the response is silent."""
         return structs.replace(
             usage,
-            fast=self.speed == "fast" if usage.fast is None else usage.fast,
+            speed=usage.speed or self.speed,
             region=usage.region or self.inference_geo,
             output_tokens=0 if self.max_tokens == 0 else usage.output_tokens,
         )
 
-    def _thinking(self) -> Any:
-        return (self.thinking or {}).get("type", "disabled")
+    def _format(self) -> Any:
+        return (self.output_config or {}).get("format") or self.output_format or self.response_format
 
+    def _thinking(self) -> dict[str, Any]:
+        thinking = self.thinking or (self.additional_fields or {}).get("thinking")
+        return thinking if isinstance(thinking, dict) else {}
 
-_AUTO = ("type", "auto")
+    def _tool_choice(self) -> dict[str, Any]:
+        choice = self.tool_choice or (self.tool_config.tool_choice if self.tool_config else None) or {}
+        items = sorted(choice.items()) if isinstance(choice, dict) else [("type", choice)]
+        return {
+            key: value for key, value in items if value not in (None, False) and (key, value) not in _AUTOMATIC_CHOICE
+        }

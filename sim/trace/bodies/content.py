@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
+from sim._core import estimate_tokens
 from sim.errors import FieldError
 from sim.rules import Rules
 from sim.trace.blocks import CONTENT, MARKABLE, OPAQUE, REPLY, TOOL_RESULT, TOOL_USE
@@ -18,6 +19,7 @@ from sim.trace.bodies import media
 # What a block brings with it that matters to the whole request.
 IMAGE, CITATIONS, THINKING, USER_TURN, MISPLACED_MARKER = 1, 2, 4, 8, 16
 
+_SEALED_CHARACTERS_PER_TOKEN = 5.3  # base64 of text at four bytes a token
 _VERBATIM = frozenset({"input", "input_schema", "input_examples"})
 _KINDS = {"tool_use": TOOL_USE, "tool_result": TOOL_RESULT}
 
@@ -25,7 +27,7 @@ _KINDS = {"tool_use": TOOL_USE, "tool_result": TOOL_RESULT}
 class Part(Struct, gc=False):
     """A block on its way to being hashed."""
 
-    label: str  # its role and type
+    label: str  # its role and type; none for a bare marker, which ends the block before it
     content: bytes
     tokens: float
     kind: int = CONTENT
@@ -37,7 +39,7 @@ class Part(Struct, gc=False):
 def text_part(role: str, text: str, rules: Rules) -> Part:
     content = text.encode()
     flags = (MARKABLE if content else 0) | (REPLY if role == "assistant" else 0)
-    return Part(f"{role} text", content, len(content) / rules.bytes_per_token, CONTENT, flags, _turn(role))
+    return Part(f"{role} text", content, estimate_tokens(content) * rules.token_scale, CONTENT, flags, _turn(role))
 
 
 def block_part(role: str, block: dict[str, Any], rules: Rules) -> Part:
@@ -47,14 +49,18 @@ def block_part(role: str, block: dict[str, Any], rules: Rules) -> Part:
         raise FieldError("type", "expected a string")
     if kind == "text" and not isinstance(block.get("text"), str):
         raise FieldError("text", "expected a string")
-    if kind == "text" and not block.get("citations"):
+    if kind == "cache_point":
+        part = Part("", b"", 0)
+        _take_marker(block, part)
+    elif kind == "text" and not block.get("citations"):
         part = text_part(role, block["text"], rules)
         _take_marker(block, part)
     else:
         part = Part(f"{role} {kind}", b"", 0, _KINDS.get(kind, CONTENT), MARKABLE | REPLY * (role == "assistant"))
         part.traits = 0 if kind == "tool_result" else _turn(role)
         part.content = msgspec.json.encode(_reduced(block, part, rules))
-        part.tokens += len(part.content) / rules.bytes_per_token
+        if kind != "image":
+            part.tokens += estimate_tokens(part.content) * rules.token_scale
         if kind in ("thinking", "redacted_thinking"):
             part.flags &= ~MARKABLE
             part.traits |= THINKING
@@ -110,7 +116,7 @@ def _take_media(fields: dict[str, Any], part: Part, rules: Rules) -> None:
         fields["signature"] = _digest(fields["signature"])
     for key in ("encrypted_content", "data") if kind == "redacted_thinking" else ("encrypted_content",):
         if isinstance(sealed := fields.get(key), str):
-            part.tokens += len(sealed) * 3 / 4 / rules.bytes_per_token
+            part.tokens += len(sealed) / _SEALED_CHARACTERS_PER_TOKEN * rules.token_scale
             part.flags |= OPAQUE
             fields[key] = _digest(sealed)
 

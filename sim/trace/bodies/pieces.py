@@ -6,6 +6,7 @@ is parsed only if that is new. What is remembered holds no text.
 
 from collections import defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
@@ -13,12 +14,13 @@ from xxhash import xxh3_64_intdigest
 
 from sim.errors import FieldError, field_error
 from sim.rules import Rules
-from sim.trace.blocks import MARKABLE, pack_block
-from sim.trace.bodies.anthropic import Section
+from sim.trace.blocks import JOINED, MARKABLE, pack_block
 from sim.trace.bodies.content import THINKING, Part
+from sim.trace.bodies.sections import Section
 
 Parser = Callable[[Raw, Rules], Section]
 
+CHUNK_BYTES = 256
 _REMEMBERED_BLOCKS = 200_000
 
 
@@ -28,7 +30,7 @@ class Piece(Struct, gc=False):
     tier: int
     packed: bytes
     depth: int
-    markers: list[tuple[int, bool | None]]
+    markers: list[tuple[int, Any]]  # depth, and TTL as written
     last_markable: int  # its depth, or 0
     traits: int
     without_thinking: "Piece | None" = None
@@ -68,12 +70,26 @@ class Pieces:
 
     def _pack(self, tier: int, parts: list[Part]) -> Piece:
         packed: list[bytes] = []
-        markers: list[tuple[int, bool | None]] = []
+        markers: list[tuple[int, Any]] = []
         last_markable = traits = 0
         for part in parts:
-            id = xxh3_64_intdigest(part.content, xxh3_64_intdigest(part.label.encode()))
-            packed.append(pack_block(id, part.tokens, tier, part.kind, part.flags))
-            markers += [(len(packed), ttl is not None and self.rules.is_long(ttl)) for ttl in part.ttls]
-            last_markable = len(packed) if part.flags & MARKABLE else last_markable
+            if part.label:
+                packed += self._chunks(tier, part)
+                last_markable = len(packed) if part.flags & MARKABLE else last_markable
+            markers += [(len(packed), ttl) for ttl in part.ttls]
             traits |= part.traits
         return Piece(tier, b"".join(packed), len(packed), markers, last_markable, traits)
+
+    def _chunks(self, tier: int, part: Part) -> list[bytes]:
+        """One block, or several where any prefix can hit, so that two prompts can share half of it."""
+        content, seed = part.content, xxh3_64_intdigest(part.label.encode())
+        if self.rules.mechanism == "markers" or len(content) <= CHUNK_BYTES:
+            return [pack_block(xxh3_64_intdigest(content, seed), part.tokens, tier, part.kind, part.flags)]
+        chunks = [content[start : start + CHUNK_BYTES] for start in range(0, len(content), CHUNK_BYTES)]
+        per_byte = part.tokens / len(content)
+        packed, flags = [], part.flags
+        for chunk in chunks:
+            id = xxh3_64_intdigest(chunk, seed ^ flags & JOINED)
+            packed.append(pack_block(id, len(chunk) * per_byte, tier, part.kind, flags))
+            flags |= JOINED
+        return packed

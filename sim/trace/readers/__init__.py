@@ -1,13 +1,29 @@
 """One module per log format. A new format is one file and one line here."""
 
+from sim.trace.readers.agent_trace import AgentTraceReader
+from sim.trace.readers.bailian import BailianReader
 from sim.trace.readers.base import Reader
+from sim.trace.readers.bedrock import BedrockReader
+from sim.trace.readers.claude_code import ClaudeCodeReader
+from sim.trace.readers.claude_trace import ClaudeTraceReader
+from sim.trace.readers.codex import CodexReader
+from sim.trace.readers.litellm import LiteLLMReader
 from sim.trace.readers.mooncake import MooncakeReader
 from sim.trace.readers.native import NativeReader
 from sim.trace.readers.request_log import RequestLogReader
+from sim.trace.readers.usage_table import UsageTableReader
 
 # The first to recognise a file reads it.
 READERS: tuple[type[Reader], ...] = (
     NativeReader,
+    BailianReader,
     MooncakeReader,
+    AgentTraceReader,
+    ClaudeCodeReader,
+    CodexReader,
+    LiteLLMReader,
+    BedrockReader,
+    ClaudeTraceReader,
     RequestLogReader,
+    UsageTableReader,
 )

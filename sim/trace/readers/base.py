@@ -1,11 +1,15 @@
 """What every reader provides."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar
+
+from msgspec import Raw
 
 from sim.errors import FieldError
 from sim.trace.builder import Builder
 from sim.trace.times import Time, parse_time
+
+Fields = dict[str, Raw]  # a record, decoded one level deep
 
 
 class Reader(ABC):
@@ -19,7 +23,7 @@ class Reader(ABC):
 
     @staticmethod
     @abstractmethod
-    def recognises(record: dict[str, Any]) -> bool:
+    def recognises(record: Fields) -> bool:
         """Whether a file that holds this record is in this format."""
 
     @abstractmethod

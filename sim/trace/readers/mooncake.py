@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sim._core import HashLines
 from sim.errors import FieldError, InputError
 from sim.trace.builder import Builder, Call
-from sim.trace.readers.base import Reader
+from sim.trace.readers.base import Fields, Reader
 from sim.trace.times import FIRST_DATE_S
 from sim.trace.usage import Tokens
 from sim.units import MAX_TOKENS, MICROS
@@ -40,7 +40,7 @@ class MooncakeReader(Reader):
         self._block_tokens = 0
 
     @staticmethod
-    def recognises(record: dict[str, Any]) -> bool:
+    def recognises(record: Fields) -> bool:
         return "hash_ids" in record or "input_length" in record
 
     def add(self, record: bytes, line: int) -> None:

@@ -2,7 +2,7 @@
 
 import difflib
 import functools
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
@@ -10,33 +10,13 @@ from xxhash import xxh3_64_intdigest
 
 from sim.errors import FieldError, shown
 from sim.rules import Rules
-from sim.trace.blocks import KINDS, MARKABLE, REPLY, TIERS, Prompt, check_markers, pack_block
-from sim.trace.builder import Builder, Call
-from sim.trace.readers.base import Reader
-from sim.trace.usage import NO_USAGE, LoggedUsage, Name, Seconds, Tokens
+from sim.trace.blocks import JOINED, KINDS, MARKABLE, OPAQUE, REPLY, TIERS, Prompt, Refusal, check_markers, pack_block
+from sim.trace.builder import Call
+from sim.trace.native_format import Block, Line
+from sim.trace.readers.base import Fields, Reader
+from sim.trace.readers.mooncake import fits, misfit, well_placed
+from sim.trace.usage import NO_USAGE
 from sim.units import MAX_TOKENS
-
-
-class Block(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    id: str | int
-    tokens: Tokens
-    tier: str = "messages"
-    cache: str | None = None
-    kind: Literal["content", "tool_use", "tool_result", "parameters"] = "content"
-    reply: bool = False
-
-
-class Line(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, gc=False):
-    time: float | str
-    model: Name | None = None
-    session: Name | int | None = None
-    route: Name | int | None = None
-    scope: Name | int | None = None
-    output_tokens: Tokens | None = None
-    ttft_s: Seconds | None = None
-    usage: LoggedUsage | None = None
-    blocks: list[Block]
-
 
 _decode = msgspec.json.Decoder(Line, strict=False).decode
 _TIERS = {name: tier for tier, name in enumerate(TIERS)}
@@ -45,13 +25,9 @@ _TIERS = {name: tier for tier, name in enumerate(TIERS)}
 class NativeReader(Reader):
     name = "native traces"
 
-    def __init__(self, builder: Builder) -> None:
-        super().__init__(builder)
-        self._unused: set[str] = set()
-
     @staticmethod
-    def recognises(record: dict[str, Any]) -> bool:
-        return "blocks" in record or {"time", "output_tokens"} <= record.keys()
+    def recognises(record: Fields) -> bool:
+        return "blocks" in record or "block_tokens" in record or {"time", "usage"} <= record.keys()
 
     def add(self, record: bytes, line: int) -> None:
         try:
@@ -65,21 +41,41 @@ class NativeReader(Reader):
             time=self.time(request.time, "time"),
             line=line,
             model=request.model,
+            logged_model=request.logged_model,
             session=request.session,
             route=request.route,
             scope=request.scope,
             usage=usage,
             ttft_s=request.ttft_s,
+            answered_s=request.answered_s,
+            opens=request.opens,
+            placeholder_output=request.placeholder_output,
         )
-        prompt_tokens = sum(block.tokens for block in request.blocks)
-        if prompt_tokens > MAX_TOKENS:
-            raise FieldError("blocks", f"a prompt is at most {MAX_TOKENS:,} tokens")
-        self.builder.add(call, _prompt(request.blocks, self.builder.catalog.model(call.model).rules), prompt_tokens)
+        if request.blocks is not None:
+            self._add_blocks(call, request, request.blocks)
+        elif request.hash_ids is not None:
+            self._add_hashes(call, request, request.hash_ids)
+        elif request.usage or request.sizes == "estimated":
+            self.builder.add_usage_only(call)
+        else:
+            raise FieldError("blocks", "is missing")
 
-    def finish(self) -> None:
-        if self._unused:
-            names = ", ".join(map(shown, sorted(self._unused)[:10]))
-            self.builder.assume(f"Fields that the native trace does not define were not used: {names}.")
+    def _add_blocks(self, call: Call, request: Line, blocks: list[Block]) -> None:
+        stated = sum(block.tokens for block in blocks)
+        if stated > MAX_TOKENS:
+            raise FieldError("blocks", f"a prompt is at most {MAX_TOKENS:,} tokens")
+        prompt = _prompt(request, blocks, self.builder.catalog.model(call.model).rules)
+        unsized = None if prompt.estimated else stated
+        self.builder.add(call, prompt, unsized if request.prompt_tokens is None else request.prompt_tokens)
+
+    def _add_hashes(self, call: Call, request: Line, ids: list[int]) -> None:
+        each, prompt_tokens = request.block_tokens, request.prompt_tokens
+        if each is None or prompt_tokens is None:
+            raise FieldError("block_tokens" if each is None else "prompt_tokens", "is missing")
+        if not fits(prompt_tokens, len(ids), each):
+            raise misfit(prompt_tokens, len(ids), each)
+        self.builder.assume(well_placed(each))
+        self.builder.add_hashes(call, ids, each, prompt_tokens)
 
     def _decode_with_extras(self, record: bytes) -> Line:
         """People add fields of their own. Those are reported; a misspelt one would change the answer."""
@@ -98,7 +94,7 @@ class NativeReader(Reader):
             elif (meant := _meant(spelled[:100], kind.__struct_fields__)) and meant not in fields:
                 raise FieldError(parent + name[:100], f"is not a known field; did you mean {meant}?")
             else:
-                self._unused.add(name[:100])
+                self.builder.unused_fields.add(name[:100])
         return known
 
 
@@ -109,7 +105,7 @@ def _meant(name: str, fields: tuple[str, ...]) -> str | None:
     return next(iter(difflib.get_close_matches(name, fields, 1, 0.78)), None)
 
 
-def _prompt(blocks: list[Block], rules: Rules) -> Prompt:
+def _prompt(request: Line, blocks: list[Block], rules: Rules) -> Prompt:
     packed, asked = [], []
     for depth, block in enumerate(blocks, 1):
         tier = _TIERS.get(block.tier.lower())
@@ -120,6 +116,19 @@ def _prompt(blocks: list[Block], rules: Rules) -> Prompt:
             if is_long is None:
                 raise FieldError(f"blocks[{depth - 1}].cache", f"expected {rules.ttls()}, got {shown(block.cache)}")
             asked.append((depth, is_long))
+        flags = MARKABLE * block.markable | JOINED * block.joined | REPLY * block.reply | OPAQUE * block.opaque
         id = xxh3_64_intdigest(str(block.id).encode())
-        packed.append(pack_block(id, block.tokens, tier, KINDS.index(block.kind), MARKABLE | REPLY * block.reply))
-    return Prompt(b"".join(packed), *check_markers(asked, len(blocks), rules))
+        packed.append(pack_block(id, block.tokens, tier, KINDS.index(block.kind), flags))
+    if request.sizes == "inferred":
+        return Prompt(b"".join(packed), asked, _refusal(request), inferred=True)
+    if rules.automatic_caching == "default" and blocks and not (asked or request.explicit):
+        asked = [(len(blocks), False)]
+    markers, refusal = check_markers(asked, len(blocks), rules)
+    return Prompt(b"".join(packed), markers, _refusal(request) or refusal, request.sizes == "estimated")
+
+
+def _refusal(request: Line) -> Refusal:
+    try:
+        return Refusal[(request.refused or "none").upper()]
+    except KeyError:
+        raise FieldError("refused", f"expected one of {', '.join(r.name.lower() for r in Refusal)}") from None

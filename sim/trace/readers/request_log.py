@@ -3,26 +3,30 @@
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
-from sim.errors import FieldError
-from sim.trace.bodies import BodyEncoder
+from sim.errors import field_error
 from sim.trace.bodies.body import Body
-from sim.trace.builder import Builder, Call
-from sim.trace.readers.base import Reader
-from sim.trace.usage import LoggedUsage, Name, Seconds, Usage
+from sim.trace.builder import Call
+from sim.trace.readers.base import Fields
+from sim.trace.readers.with_bodies import BodyReader, is_cut_short
+from sim.trace.usage import NO_USAGE, LoggedUsage, Name, Seconds
 
 
 class _Response(Struct, gc=False):
     model: Name | None = None
+    model_version: Name | None = field(default=None, name="modelVersion")
     usage: LoggedUsage | None = None
+    usage_metadata: LoggedUsage | None = field(default=None, name="usageMetadata")
+    service_tier: Name | None = None
     error: Any = None
 
 
 class _Line(Struct, gc=False):
     timestamp: float | str
-    request: Body
+    request: Body | str | None
     response: _Response | None = None
+    model: Name | None = None
     session: Name | int | None = None
     route: Name | int | None = None
     scope: Name | int | None = None
@@ -33,34 +37,39 @@ _decode = msgspec.json.Decoder(_Line, strict=False).decode
 _NO_RESPONSE = _Response()
 
 
-class RequestLogReader(Reader):
+class RequestLogReader(BodyReader):
     name = "request logs"
 
-    def __init__(self, builder: Builder) -> None:
-        super().__init__(builder)
-        self._bodies = BodyEncoder()
-
     @staticmethod
-    def recognises(record: dict[str, Any]) -> bool:
-        return isinstance(record.get("request"), dict) or {"timestamp", "request"} <= record.keys()
+    def recognises(record: Fields) -> bool:
+        return "request" in record and ("timestamp" in record or bytes(record["request"]).startswith(b"{"))
 
     def add(self, record: bytes, line: int) -> None:
         logged = _decode(record)
-        body, response = logged.request, logged.response or _NO_RESPONSE
-        usage = response.usage.normalised("response.usage") if response.usage else Usage()
+        body = _parsed(logged.request) if isinstance(logged.request, str) else logged.request
+        response = logged.response or _NO_RESPONSE
+        counters = response.usage or response.usage_metadata
+        usage = counters.normalised("response.usage", response.service_tier) if counters else NO_USAGE
+        asked = body.model or body.model_id if body else None
         call = Call(
             time=self.time(logged.timestamp, "timestamp"),
             line=line,
-            model=body.model or response.model,
+            model=asked or logged.model or response.model or response.model_version,
             session=logged.session,
             route=logged.route,
             scope=logged.scope,
-            usage=body.billed(usage),
+            usage=usage,
             ttft_s=logged.ttft_s,
             failed=bool(response.error) and not usage.prompt_tokens,
         )
-        try:
-            prompt = self._bodies.encode(body, self.builder.catalog.model(call.model))
-        except FieldError as error:
-            raise error.under("request") from None
-        self.builder.add(call, prompt)
+        self.add_call(call, body, "request", is_cut_short(record))
+
+
+def _parsed(text: str) -> Body | None:
+    """A body that was logged as a string, or None if the logger cut it short."""
+    try:
+        return msgspec.json.decode(text, type=Body, strict=False)
+    except msgspec.ValidationError as error:
+        raise field_error(error, "request") from None
+    except (msgspec.DecodeError, RecursionError):
+        return None

@@ -1,0 +1,130 @@
+"""Scores the simulator against what providers really did. Prints the tables of docs/accuracy.md."""
+
+import json
+import re
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from harness import DATA
+
+import sim
+from sim.studies.run import Run
+
+RECORDED = DATA / "recorded"
+TRANSCRIPTS = DATA / "logs" / "claude-code-usage"
+INSTANT = sim.Scenario.load(set=["latency.prefill_tokens_per_s=inf"])  # these timestamps mark responses
+
+
+def replay_blind(path: Path, usage: Callable[[int], dict[str, int]]) -> Run:
+    """Replay a recording with its usage replaced by `usage(prompt size)`."""
+    rows = sim.read_trace(path).requests
+    sizes = dict(zip(rows["line"].tolist(), rows["recorded_prompt"].tolist(), strict=True))
+    with tempfile.TemporaryDirectory() as folder, Path(folder, path.name).open("w") as file:
+        for number, text in enumerate(path.read_text().splitlines(), 1):
+            line = json.loads(text)
+            response = {"model": line["response"].get("model"), "usage": usage(sizes[number])}
+            print(json.dumps(line | {"response": response}), file=file, flush=True)
+        return sim.run(file.name, INSTANT)
+
+
+def recordings() -> Iterator[tuple[Path, str]]:
+    """Each file with its group: the flag in the data's own index, or its provider."""
+    index = (RECORDED / "SOURCES.md").read_text()
+    for path in sorted(RECORDED.glob("*/*.jsonl")):
+        row = re.search(rf"^\| (other/)?{re.escape(path.stem)} \|.*", index, re.MULTILINE)
+        flag = "server tools" if "SERVER" in row[0] else "warm start" if "WARM" in row[0] else "ordinary"
+        yield path, f"{path.stem.partition('-')[0] if row[1] else 'anthropic'}, {flag}"
+
+
+def score_recordings() -> dict[str, Counter[str]]:
+    groups: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for path, group in recordings():
+        rows, ledger = sim.read_trace(path).requests, replay_blind(path, lambda size: {"input_tokens": size}).ledger
+        read, written = rows["recorded_read"], rows["recorded_written"]
+        right = ((ledger.read > 0) == (read > 0)) & ((ledger.written > 0) == (written > 0))
+        columns = {"right": right, "read": ledger.read, "written": ledger.written, "real read": read}
+        groups[group].update({name: int(column.sum()) for name, column in columns.items()})
+        groups[group].update({"calls": len(rows), "real written": int(written.sum())})
+    return dict(sorted(groups.items()))
+
+
+def estimate_errors() -> dict[str, list[float]]:
+    """Estimated over recorded size, less one, for each recorded call that ran no server tool."""
+    errors = defaultdict(list)
+    for path, group in recordings():
+        if "server" not in group:
+            trace, estimated = sim.read_trace(path), replay_blind(path, lambda size: {}).ledger.prompt
+            newer = trace.models[trace.requests["model"][0]].rules.token_scale > 1.3
+            claude = "Claude 4.7 and later" if newer else "Claude up to 4.6"
+            errors[claude if group.startswith("anthropic") else "other APIs"] += list(
+                estimated / trace.requests["recorded_prompt"] - 1
+            )
+    return dict(sorted(errors.items()))
+
+
+def score_transcripts() -> dict[str, Any]:
+    trace = sim.read_trace(TRANSCRIPTS)
+    rows = trace.requests
+
+    def run(traffic: Any, *settings: str) -> Run:
+        return sim.run(traffic, sim.Scenario.load(set=settings))
+
+    carried, alone = run(trace), run(trace, "logs.carry_misses=false")
+    # As in the public table: a hit reads at least 90% of what the session's last call on that model cached.
+    last: dict[tuple[int, int], int] = {}
+    gaps = Counter()
+    for index, row in enumerate(rows):
+        before = rows[last.get((row["session"], row["model"]), index)]
+        last[row["session"], row["model"]] = index
+        if 4 * 60e6 <= row["time_us"] - before["time_us"] <= 70 * 60e6:
+            enough = 0.9 * (before["recorded_read"] + before["recorded_written"])
+            gaps[bool(alone.ledger.read[index] >= enough), bool(row["recorded_read"] >= enough)] += 1
+
+    hourly = {trace.names[file] for file in rows["file"][rows["recorded_written_long"] > 0]}
+    short = sim.read_trace([file for file in trace.files if file not in hourly])
+    as_logged = run(short).summary.cost
+    return {
+        "recorded": carried.summary.recorded,
+        "cost": carried.summary.cost,
+        "cost by the rules alone": alone.summary.cost,
+        "class by the rules alone": alone.summary.recorded.score["ordinary"],
+        "gaps": gaps,
+        "five-minute files": len(short.files),
+        "1h, every hit counted": run(short, "client.ttl=1h", "logs.survival=1").summary.cost / as_logged - 1,
+        "1h, discounted": run(short, "client.ttl=1h").summary.cost / as_logged - 1,
+    }
+
+
+def main() -> None:
+    print("| calls | in the right class | read, simulated / recorded | written, simulated / recorded |")
+    for group, n in score_recordings().items():
+        reads, writes = (f"{n[kind]:,} / {n['real ' + kind]:,}" for kind in ("read", "written"))
+        print(f"| {group} | {n['right']} of {n['calls']} | {reads} | {writes} |")
+    print("\n| tokenizer | calls | median error | median size of error | 90th percentile of its size |")
+    for group, errors in estimate_errors().items():
+        median, p90 = np.percentile(np.abs(errors), [50, 90])
+        print(f"| {group} | {len(errors)} | {np.median(errors):+.0%} | {median:.0%} | {p90:.0%} |")
+    print()
+    found = score_transcripts()
+    recorded, gaps = found.pop("recorded"), found.pop("gaps")
+    print(f"transcripts: {recorded.requests:,} calls, {recorded.cache_read_input_tokens:,} read, ", end="")
+    print(f"{recorded.cache_creation_input_tokens:,} written, {recorded.input_tokens:,} plain, ${recorded.cost:.2f}")
+    for name, group in (
+        ("class", recorded.score["ordinary"]),
+        ("class by the rules alone", found.pop("class by the rules alone")),
+    ):
+        print(f"{name}: {group.in_right_class:,} of {group.requests:,}")
+    for name, value in found.items():
+        print(f"{name}: {value:.4g}" if abs(value) < 1 else f"{name}: {value:.2f}")
+    for (predicted, real), count in sorted(gaps.items()):
+        print(
+            f"gaps of 4 to 70 minutes, {'hit' if predicted else 'miss'} predicted, {'hit' if real else 'miss'}: {count}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import sim
+from sim.cli.options import Config, ModelName, Set, Traces, progress_bar
+from sim.report.text import printable
+
+
+class Format(StrEnum):
+    native = "native"
+    mooncake = "mooncake"
+
+
+def convert(
+    traces: Traces,
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write; .gz and .zst compress.")],
+    to: Annotated[Format, Option(help="native loses nothing; mooncake is for other tools.")] = Format.native,
+    key: Annotated[
+        str | None,
+        Option(
+            metavar="SECRET",
+            envvar="PREFIXSIM_KEY",
+            help="Key the hashes with this, so that files can be replayed together. Default: a random key.",
+        ),
+    ] = None,
+    keep_names: Annotated[bool, Option("--keep-names", help="Do not hash sessions, routes and workspaces.")] = False,
+    block_tokens: Annotated[int | None, Option(min=1, max=1 << 20, help="Block size for --to mooncake.")] = None,
+    model: ModelName = None,
+    config: Config = None,
+    set: Set = None,
+) -> None:
+    """Turn any log into a trace with no text in it, safe to share.
+
+    \b
+    Examples:
+      sim convert ~/.claude/projects --out usage.jsonl.gz
+      sim convert calls.jsonl --to mooncake --out blocks.jsonl
+    """
+    from sim.files import check_not_input, write_lines
+    from sim.units import counted
+
+    with progress_bar() as progress:
+        trace = sim.read_trace(traces, sim.Scenario.load(config, set or (), model=model), progress)
+    check_not_input(out, trace.files)
+    native = to == Format.native
+    written = write_lines(
+        sim.to_native(trace, key, keep_names) if native else sim.to_mooncake(trace, block_tokens), out
+    )
+    refused = f", leaving out {len(trace) - written:,} that were refused" * (written < len(trace))
+    for sentence in [*trace.assumptions, f"Wrote {counted(written, 'request')} to {out}{refused}."]:
+        print(printable(sentence), file=sys.stderr)

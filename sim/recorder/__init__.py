@@ -1,0 +1,36 @@
+"""Records the calls of an `anthropic` or `openai` client as a text-free native trace."""
+
+import os
+from typing import TypeVar
+
+from sim.recorder.exchange import Label, Labels
+from sim.recorder.hooks import install_hooks
+from sim.recorder.writer import Writer
+
+Client = TypeVar("Client")
+
+
+def record(
+    client: Client,
+    path: str | os.PathLike[str],
+    *,
+    session: Label = None,
+    route: Label = None,
+    scope: Label = None,
+    key: str | None = None,
+) -> Client:
+    """Append a line to `path` for each call that `client` makes from now on, and return the client.
+
+    A label is a string, or a function that is called as each request is sent. `key` (by default
+    $PREFIXSIM_KEY) keys the hashes; every process that records one application must use the same.
+    Raises InputError if the file cannot be written or the client is of another kind. After that, a
+    problem is logged as a warning and never reaches the caller.
+    """
+    writer = Writer(path, key or os.environ.get("PREFIXSIM_KEY", ""))
+    install_hooks(client, Labels(session, route, scope), writer.submit)
+    return client
+
+
+def flush_recordings(timeout_s: float = 10) -> None:
+    """Wait until every finished call is in its file. This happens anyway when the program ends."""
+    Writer.flush_all(timeout_s)

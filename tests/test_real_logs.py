@@ -1,0 +1,43 @@
+"""The public data's known totals, and the accuracy that docs/accuracy.md reports."""
+
+import accuracy
+import pytest
+from support import DATA, needs_data
+
+import sim
+
+pytestmark = needs_data
+
+
+def test_recorded_anthropic_calls_with_their_counters_hidden():
+    found = accuracy.score_recordings()["anthropic, ordinary"]
+    assert found["calls"] - found["right"] <= 1
+    assert found["read"] == pytest.approx(found["real read"], rel=0.05)
+    assert found["written"] == pytest.approx(found["real written"], rel=0.05)
+
+
+def test_claude_code_usage():
+    summary = sim.run(DATA / "logs/claude-code-usage").summary
+    real = summary.recorded
+    totals = (real.requests, real.cache_read_input_tokens, real.cache_creation_input_tokens, real.input_tokens)
+    assert totals == (9403, 831_751_353, 38_588_297, 319_449)
+    assert summary.cost == pytest.approx(real.cost, rel=0.03)
+
+
+def test_whole_claude_code_transcripts():
+    real = sim.run(DATA / "logs/claude-code").summary.recorded
+    assert (real.requests, real.cache_read_input_tokens, real.cache_creation_input_tokens) == (
+        360,
+        16_477_433,
+        1_738_600,
+    )
+
+
+def test_a_proxy_capture():
+    summary = sim.run(DATA / "logs/claude-trace").summary
+    assert sum(group.in_right_class for group in summary.recorded.score.values()) == summary.requests == 64
+
+
+def test_agent_traces():
+    summary = sim.run(DATA / "agent-traces").summary
+    assert (summary.requests, summary.prompt_tokens) == (5653, 850_581_090)
