@@ -1,12 +1,22 @@
-"""Builds the C++ extension. Everything else is in pyproject.toml."""
+"""Names the packages and builds their C++ extensions. Everything else is in pyproject.toml."""
 
 from glob import glob
 
 from pybind11.setup_helpers import Pybind11Extension
-from setuptools import setup
+from setuptools import find_packages, setup
 
 setup(
+    packages=[*find_packages(include=["sim", "sim.*"]), "sim_kernels", "sim_kernels.backends"],
+    package_dir={"sim": "sim", "sim_kernels": "kernels/sim_kernels"},
     ext_modules=[
         Pybind11Extension("sim._core", ["csrc/bindings.cpp"], depends=sorted(glob("csrc/*.h")), cxx_std=17),
-    ]
+        Pybind11Extension(
+            "sim_kernels._cpu",
+            ["csrc/attention/bindings.cpp"],
+            depends=sorted(glob("csrc/attention/*.h")),
+            cxx_std=17,
+            extra_compile_args=["-O3", "-ffp-contract=fast", "-pthread"],
+            extra_link_args=["-pthread"],
+        ),
+    ],
 )

@@ -8,6 +8,7 @@
 #include "hash_lines.h"
 #include "hosted_cache.h"
 #include "json_extent.h"
+#include "step_model.h"
 #include "token_estimate.h"
 #include "turns.h"
 
@@ -117,6 +118,23 @@ Array<int64_t> nodes(const PrefixTree& tree, int64_t tip) {
     return out;
 }
 
+template <class T>
+std::vector<T> copied(const Array<T>& array) {
+    return {array.data(), array.data() + array.size()};
+}
+
+StepModel make_step_model(const Array<AttentionKernel>& kernel, const Array<AttentionLayers>& layers,
+                          const Array<double>& by_tokens, const Array<double>& by_sequences) {
+    require(kernel.size() == 1 && by_tokens.size() > 1 && by_sequences.size() > 1, "one kernel, and two tables");
+    return {*kernel.data(), copied(layers), copied(by_tokens), copied(by_sequences)};
+}
+
+double uniform_step_s(const StepModel* model, double cached, double tokens, double sequences) {
+    require(cached >= 0 && tokens >= 0 && sequences >= 1 && sequences <= 1e6, "not a batch");
+    if (tokens <= 1) return model->seconds({{}, sequences, sequences * (cached + 1)});
+    return model->seconds({std::vector<Chunk>(size_t(sequences), {cached, tokens})});
+}
+
 // A HostedCache with the arrays that it points into.
 struct BoundCache {
     Array<Request> requests;
@@ -128,7 +146,7 @@ struct BoundCache {
     BoundCache(const PrefixTree& tree, const Array<Rules>& rules, Array<Request> requests_, Array<Marker> markers_,
                Tokens capacity)
         : requests(std::move(requests_)), markers(std::move(markers_)), outcomes(requests.size()),
-          cache(tree, {rules.data(), rules.data() + rules.size()}, requests.data(), markers.data(),
+          cache(tree, copied(rules), requests.data(), markers.data(),
                 outcomes.mutable_data(), capacity) {
         require(capacity >= 0, "negative capacity");
         for (py::ssize_t i = 0; i < rules.size(); ++i) require(rules.data()[i].step > 0, "step must be positive");
@@ -162,6 +180,12 @@ PYBIND11_MODULE(_core, m) {
     PYBIND11_NUMPY_DTYPE(Request, tip, prompt_tokens, warm_tokens, sure_tokens, gain_from, survival, first_marker,
                          marker_count, rules, by_prefix, refused);
     PYBIND11_NUMPY_DTYPE(Outcome, read, written_short, written_long, lost, lost_short, lost_long, cause);
+    PYBIND11_NUMPY_DTYPE(AttentionKernel, launch_s, flops_per_s, tile_tokens, slots, setup_keys, masked_share,
+                         prefix_slowdown, refetches, decode_launch_s, decode_head_s, bytes_per_s);
+    PYBIND11_NUMPY_DTYPE(AttentionLayers, count, heads, window, flops_per_pair, decode_flops_per_pair, flops_per_key,
+                         bytes_per_key);
+    m.attr("ATTENTION_KERNEL") = py::dtype::of<AttentionKernel>();
+    m.attr("ATTENTION_LAYERS") = py::dtype::of<AttentionLayers>();
     m.attr("NODE") = py::dtype::of<Node>();
     m.attr("BLOCK") = py::dtype::of<Block>();
     m.attr("RULES") = py::dtype::of<Rules>();
@@ -214,6 +238,10 @@ PYBIND11_MODULE(_core, m) {
             if (!self.requests.data()[index].refused) self.cache.publish(index);
         })
         .def_readonly("outcomes", &BoundCache::outcomes);
+
+    py::class_<StepModel>(m, "StepModel")
+        .def(py::init(&make_step_model))
+        .def("seconds", py::vectorize(uniform_step_s));
 
     m.def("estimate_tokens", estimate_tokens);
     m.def("json_extent", [](std::string_view text, size_t start) {

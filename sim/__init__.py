@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from sim.errors import InputError
     from sim.recorder import flush_recordings, record
     from sim.scenario import Scenario
+    from sim.studies.calibrate import calibrate, calibrate_from
     from sim.studies.run import run
     from sim.synth import synthesize
     from sim.trace.load import read_trace
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "Scenario",
+    "calibrate",
+    "calibrate_from",
     "flush_recordings",
     "read_trace",
     "record",
@@ -32,6 +35,8 @@ _MODULES = {
     "flush_recordings": "sim.recorder",
     "to_mooncake": "sim.convert",
     "to_native": "sim.convert",
+    "calibrate": "sim.studies.calibrate",
+    "calibrate_from": "sim.studies.calibrate",
     "run": "sim.studies.run",
     "synthesize": "sim.synth",
 }

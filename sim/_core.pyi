@@ -8,6 +8,8 @@ BLOCK: np.dtype[np.void]
 RULES: np.dtype[np.void]
 MARKER: np.dtype[np.void]
 REQUEST: np.dtype[np.void]
+ATTENTION_KERNEL: np.dtype[np.void]
+ATTENTION_LAYERS: np.dtype[np.void]
 CAUSES: tuple[str, ...]
 
 class PrefixTree:
@@ -57,6 +59,13 @@ class HostedCache:
         """Make what a request wrote readable."""
     @property
     def outcomes(self) -> NDArray[np.void]: ...
+
+class StepModel:
+    def __init__(
+        self, kernel: NDArray[np.void], layers: NDArray[np.void], by_tokens: ArrayLike, by_sequences: ArrayLike, /
+    ) -> None: ...
+    def seconds(self, cached: ArrayLike, new: ArrayLike, sequences: ArrayLike, /) -> NDArray[np.float64]:
+        """The time of a step in which each of `sequences` has these tokens. Arguments broadcast."""
 
 def estimate_tokens(text: bytes, /) -> float: ...
 def json_extent(text: str | bytes, start: int, /) -> tuple[int, int]:

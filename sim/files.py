@@ -1,10 +1,11 @@
 """Reads settings files, and writes output files whole or not at all."""
 
+import json
 import os
 import shutil
 import tomllib
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,16 +22,27 @@ T = TypeVar("T")
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    return _read_settings(path, tomllib.loads)
+
+
+def read_json(path: str | os.PathLike[str]) -> dict[str, Any]:
+    values = _read_settings(path, json.loads)
+    if not isinstance(values, dict):
+        raise InputError(f"{path}: expected a JSON object")
+    return values
+
+
+def _read_settings(path: str | os.PathLike[str], parse: Callable[[str], T]) -> T:
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(MAX_SETTINGS_BYTES + 1)
         if len(text) > MAX_SETTINGS_BYTES:
             raise InputError("a settings file is at most 1 MiB")
-        return tomllib.loads(text)
+        return parse(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path}: TOML must be saved as UTF-8") from None
+        raise InputError(f"{path}: it must be saved as UTF-8") from None
     except RecursionError:
         raise InputError(f"{path}: nested too deeply") from None
     except ValueError as error:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sim import _core
 from sim.evidence import RULES_ALONE, Evidence
 from sim.hosted import hosted_cache
-from sim.latency.hosted import OUTPUT_TOKENS_PER_S, profile_for
+from sim.latency.first_token import Timing, beyond_range
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.trace.compiled import UNKNOWN, Trace
@@ -36,7 +36,7 @@ class Replay:
 def replay(trace: Trace, scenario: Scenario, evidence: Evidence = RULES_ALONE, progress: Progress = silent) -> Replay:
     requests = trace.requests
     cache, assumptions = hosted_cache(trace, scenario, evidence)
-    profiles = {index: profile_for(model, scenario.latency) for index, model in trace.models_in_use().items()}
+    timings = {index: Timing(model, scenario) for index, model in trace.models_in_use().items()}
     delay_us = scenario.cache.readable_delay.micros if scenario.cache.readable_delay else 0
     ttfts = array("d")
     # The clock counts whole microseconds, so that ties and the instant of expiry are exact.
@@ -53,7 +53,7 @@ def replay(trace: Trace, scenario: Scenario, evidence: Evidence = RULES_ALONE, p
                 # Created after the first tokens due at that time, so they come first.
                 yield env.timeout(time_us - now)
                 now = time_us
-            ttft_s = profiles[model].ttft_s(prompt_tokens, cache.admit(time_us))
+            ttft_s = timings[model].ttft_s(prompt_tokens, cache.admit(time_us))
             ttfts.append(ttft_s)
             if wait_us := min(round(ttft_s * MICROS), within_us) + delay_us:
                 simpy.Timeout(env, wait_us, index).callbacks.append(first_token)
@@ -67,10 +67,13 @@ def replay(trace: Trace, scenario: Scenario, evidence: Evidence = RULES_ALONE, p
     served = cache.outcomes["cause"] != REJECTED
     output_tokens = np.maximum(requests["output_tokens"], 0).astype(np.int64) * served
     ttft_s = np.where(served, ttfts, np.nan)
-    output_rate = scenario.latency.output_tokens_per_s or OUTPUT_TOKENS_PER_S
-    sources = " and ".join(sorted({profile.source for profile in profiles.values()}))
-    assumptions.append(f"Latency is simulated: first tokens as {sources}, then {output_rate:g} tokens a second.")
-    total_s = ttft_s + output_tokens / output_rate
+    total_s = ttft_s.copy()
+    for model, timing in timings.items():
+        own = requests["model"] == model
+        total_s[own] += timing.output_s(requests["prompt_tokens"][own], output_tokens[own])
+    assumptions.append(f"Latency is simulated as {' and '.join(sorted({t.source for t in timings.values()}))}.")
+    # Only a profile that was chosen has a range, and then it times every model.
+    assumptions += beyond_range(timing.profile, requests["prompt_tokens"][served], cache.outcomes["read"][served])
     return Replay(requests["prompt_tokens"] * served, output_tokens, cache.outcomes, ttft_s, total_s, assumptions)
 
 

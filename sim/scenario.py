@@ -31,6 +31,7 @@ class Cache(Settings, frozen=True):
 
 class Latency(Settings, frozen=True):
     profile: str | None = None
+    model: str | None = None
     prefill_tokens_per_s: Rate | None = None
     overhead_s: Duration | None = None
     output_tokens_per_s: Rate | None = None
@@ -76,6 +77,7 @@ class Scenario(Settings, frozen=True):
         *,
         model: str | None = None,
         rules: str | None = None,
+        profile: str | None = None,
     ) -> "Scenario":
         """Build a scenario from a TOML file, then `key=value` settings. Raises InputError."""
         values = _checked(read_toml(config), str(config)) if config else {}
@@ -83,6 +85,8 @@ class Scenario(Settings, frozen=True):
             values["rules"] = os.path.join(os.path.dirname(config), values["rules"])
         for setting in set:
             values = merged(values, _checked(_nested(setting), "--set"))
+        if profile is not None:
+            values = merged(values, {"latency": {"profile": profile}})
         named = {key: value for key, value in (("model", model), ("rules", rules)) if value is not None}
         return typed(values | named, cls)
 

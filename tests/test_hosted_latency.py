@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import DATA, native, needs_data, run
 
-from sim.latency.hosted import built_in
+from sim.latency.profile import hosted_profiles
 
 
 def ttfts(model, tokens, *settings):
@@ -36,14 +36,14 @@ def test_the_plain_model():
 @needs_data
 def test_profiles_equal_epochs_fits():
     for row in table("hosted_api_epoch_fits.csv"):
-        profile = built_in()[row["model"].lower().replace(" ", "-")]
+        profile = hosted_profiles()[row["model"].lower().replace(" ", "-")]
         alpha, beta, gamma = (float(row[key]) for key in ("alpha_s", "beta_s_per_mtok", "gamma_s_per_mtok2"))
         assert profile.ttft_s(500_000, 0) == pytest.approx(alpha + beta / 2 + gamma / 4)
 
 
 @needs_data
 def test_the_read_time_is_the_best_fit_to_the_cached_samples():
-    profile = built_in()["gpt-5.6-sol"]
+    profile = hosted_profiles()["gpt-5.6-sol"]
     rows = [row for row in table("hosted_api_epoch_cached.csv") if row["cached_tokens"] != "0"]
     read, new, seconds = (
         np.array([float(row[key]) for row in rows]) for key in ("cached_tokens", "new_tokens", "ttft_s")

@@ -185,7 +185,7 @@ def test_agent_conversations_share_nothing_and_start_by_their_seed():
         f"21.09.2026 14:13:20;{SONNET};s;3;0;5.000;100\n;;;;;;\n21.09.2026 14:13:50;{SONNET};s;3;5.000;200;100\n",
         "date\ttime\tmodel\tsession\tprompt_tokens\tcache_read_tokens\tcache_write_5m_tokens\tcompletion_tokens\n"
         f'2026-09-21\t14:13:20\t{SONNET}\ts\t"5,003"\t0\t5000.0\t100\n'
-        f"2026-09-21\t14:13:50\t{SONNET}\ts\t5203\t5000\t200\t100\n",
+        f"2026-09-21\t14:13:50\t{SONNET}\ts\t5203\t5e+03\t200\t100\n",
     ],
 )
 def test_a_usage_table_as_spreadsheets_save_it(table):

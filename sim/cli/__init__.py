@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from sim.cli.calibrate import calibrate
 from sim.cli.convert import convert
 from sim.cli.run import run
 from sim.cli.synth import synth
@@ -14,6 +15,7 @@ from sim.report.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(run)
+app.command()(calibrate)
 app.command()(convert)
 app.command()(synth)
 
@@ -34,8 +36,9 @@ def _sim(
 
 
 def main() -> None:
-    # Nothing here multiplies matrices, and OpenBLAS's idle threads spin while NumPy loads.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # OpenBLAS's idle threads spin while NumPy loads, and only one command multiplies matrices.
+    if sys.argv[1:2] != ["calibrate"]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="sim")

@@ -19,6 +19,9 @@ ModelName = Annotated[str | None, Option("--model", metavar="NAME", help="Replac
 RulesName = Annotated[
     str | None, Option("--rules", metavar="NAME|FILE", help="Cache rules; by default those of each request's model.")
 ]
+ProfileName = Annotated[
+    str | None, Option("--profile", metavar="NAME|FILE", help="A latency profile, such as h100 or one from calibrate.")
+]
 Config = Annotated[Path | None, Option("--config", metavar="FILE.toml", help="Read settings from a file.")]
 Set = Annotated[
     list[str] | None,

@@ -1,11 +1,10 @@
-import json
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import sim
-from sim.cli.options import Config, Json, ModelName, RulesName, Set, Traces, progress_bar
+from sim.cli.options import Config, Json, ModelName, ProfileName, RulesName, Set, Traces, progress_bar
 
 
 def run(
@@ -16,6 +15,7 @@ def run(
     ] = None,
     model: ModelName = None,
     rules: RulesName = None,
+    profile: ProfileName = None,
     config: Config = None,
     set: Set = None,
 ) -> None:
@@ -26,12 +26,11 @@ def run(
       sim run traces/support-bot.jsonl
       sim run logs/ --set client.ttl=1h --requests calls.csv
     """
-    import msgspec
-
+    from sim.cli.output import show
     from sim.files import check_not_input
     from sim.report.tables import check_table_path, write_table
 
-    scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
+    scenario = sim.Scenario.load(config, set or (), model=model, rules=rules, profile=profile)
     if requests:
         check_table_path(requests)
     with progress_bar() as progress:
@@ -39,11 +38,4 @@ def run(
     if requests:
         check_not_input(requests, result.trace.files)
         write_table(result.requests(), requests)
-    if as_json:
-        print(json.dumps(msgspec.to_builtins(result.summary), indent=2))
-    else:
-        from rich.console import Console
-
-        from sim.report.terminal import show_run
-
-        show_run(result.summary, Console(highlight=False))
+    show("run", result.summary, as_json)

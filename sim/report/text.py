@@ -9,7 +9,7 @@ def printable(text: str) -> str:
 def dollars(amount: float, beside: float | None = None) -> str:
     """With the decimals that suit `beside`, the largest amount in view."""
     scale = abs(amount if beside is None else beside)
-    return f"{'-' * (amount < 0)}${abs(amount):,.{4 if 0 < scale < 1 else 2}f}"
+    return f"{'-' * (amount < 0)}${abs(amount):,.{6 if 0 < scale < 0.001 else 4 if 0 < scale < 1 else 2}f}"
 
 
 def percent(share: float | None) -> str:
@@ -17,7 +17,7 @@ def percent(share: float | None) -> str:
 
 
 def seconds(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.2f} s"
+    return "-" if value is None else f"{value:,.{3 if abs(value) < 1 else 2}f} s"
 
 
 def span(duration_s: float) -> str:

@@ -20,6 +20,28 @@ class Bill(Struct):
     output: float
 
 
+class Seconds(Struct):
+    """None where there are no requests to time."""
+
+    requests: int
+    mean: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+
+    @classmethod
+    def of(cls, seconds: Floats) -> "Seconds":
+        if not len(seconds):
+            return cls(0)
+        return cls(len(seconds), float(seconds.mean()), *np.percentile(seconds, [50, 90, 99]).tolist())
+
+
+class Loss(Struct):
+    requests: int
+    tokens: int  # sent before, and not read
+    cost: float  # paid for them beyond the price of a read
+
+
 class Traffic(Struct):
     """The requests of one model on one route."""
 

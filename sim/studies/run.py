@@ -15,7 +15,7 @@ from sim.evidence import Evidence, weigh_evidence
 from sim.progress import Progress, silent
 from sim.replay import REJECTED, Replay, replay
 from sim.scenario import Scenario
-from sim.studies.ledger import Bill, Ledger, Traffic, ratio
+from sim.studies.ledger import Bill, Ledger, Loss, Seconds, Traffic, ratio
 from sim.studies.score import Recorded, score
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.trace.load import read_trace
@@ -24,22 +24,6 @@ from sim.units import MICROS, counted
 
 if TYPE_CHECKING:
     import pyarrow
-
-
-class Seconds(Struct):
-    """None where there are no requests to time."""
-
-    requests: int
-    mean: float | None = None
-    p50: float | None = None
-    p90: float | None = None
-    p99: float | None = None
-
-
-class Loss(Struct):
-    requests: int
-    tokens: int  # sent before, and not read
-    cost: float  # paid for them beyond the price of a read
 
 
 class Summary(Struct, kw_only=True, omit_defaults=True):
@@ -152,10 +136,10 @@ def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: R
         saving=ratio(cost_uncached - cost, cost_uncached),
         prefix_saving=ratio(cost_uncached - cost, prefix_uncached),
         duration_s=int(rows["time_us"][-1] - rows["time_us"][0]) / MICROS,
-        ttft_s=_spread(replayed.ttft_s[served]),
-        ttft_hit_s=_spread(replayed.ttft_s[hit]),
-        ttft_miss_s=_spread(replayed.ttft_s[served & ~hit]),
-        total_s=_spread(replayed.total_s[served]),
+        ttft_s=Seconds.of(replayed.ttft_s[served]),
+        ttft_hit_s=Seconds.of(replayed.ttft_s[hit]),
+        ttft_miss_s=Seconds.of(replayed.ttft_s[served & ~hit]),
+        total_s=Seconds.of(replayed.total_s[served]),
         by_model_and_route=ledger.by_model_and_route(trace, eligible),
         causes=_causes(outcomes, ledger.rates),
         recorded=score(trace, scenario, ledger, np.broadcast_to(evidence.warm_tokens, len(trace)) > 0),
@@ -168,12 +152,6 @@ def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: R
         ],
         skipped_lines=trace.skipped_lines,
     )
-
-
-def _spread(seconds: NDArray[np.float64]) -> Seconds:
-    if not len(seconds):
-        return Seconds(0)
-    return Seconds(len(seconds), float(seconds.mean()), *np.percentile(seconds, [50, 90, 99]).tolist())
 
 
 def _causes(outcomes: NDArray[np.void], rates: Rates) -> dict[str, Loss]:

@@ -14,6 +14,7 @@ from sim.trace.readers.usage_table import column_of, is_header
 Row = tuple[int, bytes]
 
 MAX_ROW_CHARACTERS = 1 << 20
+SEPARATORS = ",;\t|"
 
 
 def parquet_rows(name: str, file: IO[bytes]) -> Iterator[Row]:
@@ -48,7 +49,7 @@ def csv_header(text: str) -> tuple[list[str], str] | None:
     """The names and separator of a line, if it heads a table that can be read."""
     if text.lstrip().startswith(("{", "[")):
         return None
-    for separator in ",;\t|":
+    for separator in SEPARATORS:
         names = [name.strip() for name in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
         if is_header(names) or "@message" in names:
             return names, separator
@@ -56,9 +57,21 @@ def csv_header(text: str) -> tuple[list[str], str] | None:
 
 
 def csv_rows(name: str, text: TextIO, header: tuple[list[str], str], header_line: int) -> Iterator[Row]:
-    names, separator = header
+    names = header[0]
     if repeated := [title for title, count in Counter(names).items() if count > 1 and column_of(title)]:
         raise InputError(f"{name}, line {header_line}: two columns are called {shown(repeated[0])}")
+    for line, row in table_rows(name, text, header, header_line):
+        try:
+            yield line, msgspec.json.encode(row)
+        except UnicodeEncodeError:
+            raise InputError(f"{name}, line {line}: not UTF-8; save the file as CSV UTF-8") from None
+
+
+def table_rows(
+    name: str, text: TextIO, header: tuple[list[str], str], header_line: int
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """The rows below a header that are not blank, with their lines."""
+    names, separator = header
     csv.field_size_limit(MAX_ROW_CHARACTERS)
     lines = iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), "")
     rows = csv.reader(map(_checked, lines), delimiter=separator, skipinitialspace=True, strict=True)
@@ -69,12 +82,10 @@ def csv_rows(name: str, text: TextIO, header: tuple[list[str], str], header_line
             if any(filled) and filled != names:  # files joined end to end repeat the header
                 if any(filled[len(names) :]) or any(names[len(cells) :]):
                     raise csv.Error(f"expected {len(names)} cells, got {len(cells)}")
-                yield line, msgspec.json.encode(dict(zip(names, cells, strict=False)))
+                yield line, dict(zip(names, cells, strict=False))
             line = header_line + rows.line_num + 1
     except csv.Error as error:
         raise InputError(f"{name}, line {line}: {error}") from None
-    except UnicodeEncodeError:
-        raise InputError(f"{name}, line {line}: not UTF-8; save the file as CSV UTF-8") from None
 
 
 def _checked(line: str) -> str:

@@ -9,9 +9,9 @@ import msgspec
 
 from sim.errors import FieldError, shown
 from sim.trace.builder import Call
+from sim.trace.cells import as_count, as_seconds
 from sim.trace.readers.base import Fields, Reader
 from sim.trace.usage import Lifetimes, LoggedUsage
-from sim.units import MAX_TOKENS
 
 _SPELLINGS = {
     "time": "time timestamp start_time created_at datetime date",
@@ -37,8 +37,6 @@ _SPELLINGS = {
 _COLUMNS = {name.replace("_", ""): column for column, names in _SPELLINGS.items() for name in names.split()}
 _COUNTERS = list(_SPELLINGS)[list(_SPELLINGS).index("input_tokens") :]
 _BLANK = {"", "null", "none", "nan", "na", "n/a", "-"}
-# A count is whole, so a separator before three digits groups thousands.
-_WHOLE = re.compile(r"([1-9]\d{0,2}(?:[,.'\N{RIGHT SINGLE QUOTATION MARK}\s]\d{3})+|\d+)(?:[.,]0{1,2})?")
 
 
 @functools.lru_cache(4096)
@@ -63,7 +61,7 @@ class UsageTableReader(Reader):
         cells, headers = self._cells(msgspec.json.decode(record, type=dict[str, Any]))
         if "time" not in cells:
             raise FieldError("time", "is missing")
-        counts = {name: _count(cells[name], headers[name]) for name in _COUNTERS if name in cells}
+        counts = {name: as_count(cells[name], headers[name]) for name in _COUNTERS if name in cells}
         if not counts.keys() & {"input_tokens", "prompt_tokens"}:
             raise FieldError("input_tokens", "is missing")
         short, long = counts.pop("short_writes", None), counts.pop("long_writes", None)
@@ -86,7 +84,7 @@ class UsageTableReader(Reader):
             route=names.get("route"),
             scope=names.get("scope"),
             usage=usage.normalised("usage"),
-            ttft_s=_seconds(names["ttft_s"], headers["ttft_s"]) if "ttft_s" in names else None,
+            ttft_s=as_seconds(names["ttft_s"], headers["ttft_s"]) if "ttft_s" in names else None,
         )
         self.builder.add_usage_only(call)
 
@@ -111,16 +109,3 @@ class UsageTableReader(Reader):
 def _date_with_time(first: object, second: object, date_first: bool) -> object:
     date, time = (first, second) if date_first else (second, first)
     return f"{date} {time}" if re.match(r"\d\d?:", str(time)) else time
-
-
-def _count(cell: object, header: str) -> int:
-    whole = _WHOLE.fullmatch(str(cell)[:100])
-    if not whole or (isinstance(cell, float) and cell % 1) or (count := int(re.sub(r"\D", "", whole[1]))) > MAX_TOKENS:
-        raise FieldError(header, f"expected a whole number of tokens up to {MAX_TOKENS:,}, got {shown(cell)}")
-    return count
-
-
-def _seconds(text: str, header: str) -> float:
-    if not re.fullmatch(r"\d{0,7}[.,]?\d+(e-\d+)?", text) or (seconds := float(text.replace(",", "."))) > 1e7:
-        raise FieldError(header, f"expected seconds, got {shown(text)}")
-    return seconds

@@ -1,0 +1,56 @@
+"""What every back end provides."""
+
+import os
+import platform
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[np.float32]
+Launch = Callable[[], Any]  # starts work on data that is already on the device, and returns its result there
+
+
+class BackendError(RuntimeError):
+    """A back end cannot run here, or gives wrong answers."""
+
+
+class Backend(ABC):
+    """An attention kernel, and the other operators of a layer on the same device. By default that is the CPU."""
+
+    tolerance = 1e-4  # of an output, for inputs of unit variance
+    attention_bytes = 4  # of an element
+    matmul_bytes = 4
+
+    @abstractmethod
+    def attention(self, q: Array, k: Array, v: Array) -> Launch: ...
+
+    def matmul(self, x: Array, weights: Array) -> Launch:
+        """x [tokens, inputs] by weights [outputs, inputs]."""
+        return lambda: x @ weights.T
+
+    def add(self, x: Array, y: Array) -> Launch:
+        """Stands for every element-wise operator."""
+        return lambda: x + y
+
+    def wait(self) -> None:  # noqa: B027
+        """Return when all that was launched has finished."""
+
+    def to_host(self, result: Any) -> Array:
+        return np.asarray(result)
+
+    def device(self) -> str:
+        info = Path("/proc/cpuinfo")
+        named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+        return f"{named[1] if named else platform.machine()}, {cores()} cores"
+
+    def memory_bytes(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

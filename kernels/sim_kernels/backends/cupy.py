@@ -1,0 +1,54 @@
+"""Compiles attention.cu at run time, and launches it."""
+
+import functools
+from typing import Any
+
+import cupy
+import numpy as np
+
+from sim_kernels.backends.base import Array, BackendError, Launch
+from sim_kernels.backends.cuda_launch import THREADS, as_bfloat16, cuda_source, plan_launch
+from sim_kernels.backends.on_gpu import OnGpu
+
+
+class Cupy(OnGpu):
+    tolerance = 3e-2
+    attention_bytes = 2
+
+    def __init__(self) -> None:
+        try:
+            capability = int(cupy.cuda.Device().compute_capability)
+        except RuntimeError as error:
+            raise BackendError(f"the cupy back end needs an NVIDIA GPU: {error}") from None
+        if capability < 80:
+            raise BackendError("the cupy back end needs bfloat16 tensor cores: an A100 or later")
+
+    def attention(self, q: Array, k: Array, v: Array) -> Launch:
+        plan = plan_launch(q.shape, k.shape, cupy.cuda.Device().attributes["MultiProcessorCount"])
+        attend, combine = (_module(q.shape[2]).get_function(name) for name in ("attend", "combine"))
+        attend.max_dynamic_shared_size_bytes = plan.shared_bytes
+        inputs = [cupy.asarray(as_bfloat16(array)) for array in (q, k, v)]
+        parts = cupy.empty((plan.splits, *q.shape), np.float32)
+        log_sums = cupy.empty(parts.shape[:-1], np.float32)
+        out = cupy.empty(q.shape, np.float32) if plan.splits > 1 else parts[0]
+        arguments = (*inputs, parts, log_sums, *map(np.int32, plan.sizes))
+
+        def launch() -> Any:
+            attend(plan.grid, (THREADS,), arguments, shared_mem=plan.shared_bytes)
+            if plan.splits > 1:
+                combine((len(q) * q.shape[1],), (q.shape[2],), (parts, log_sums, out, np.int32(plan.splits)))
+            return out
+
+        return launch
+
+    def wait(self) -> None:
+        cupy.cuda.Device().synchronize()
+
+    def to_host(self, result: Any) -> Array:
+        copy: Array = result.get()
+        return copy
+
+
+@functools.cache
+def _module(dim: int) -> Any:
+    return cupy.RawModule(code=cuda_source(), options=("--std=c++17", f"-DDIM={dim}"))

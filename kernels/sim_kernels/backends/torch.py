@@ -1,0 +1,51 @@
+"""PyTorch's `scaled_dot_product_attention`, for people whose engine uses that. It takes a GPU if there is one."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+from torch.nn.attention.bias import causal_lower_right
+
+from sim_kernels.backends.base import Array, Backend, Launch
+
+
+class Torch(Backend):
+    def __init__(self) -> None:
+        self._on_gpu = torch.cuda.is_available()
+        if self._on_gpu:
+            self.tolerance, self.attention_bytes, self.matmul_bytes = 3e-2, 2, 2
+
+    def attention(self, q: Array, k: Array, v: Array) -> Launch:
+        queries, keys, values = (self._placed(array)[None] for array in (q, k, v))
+        new, total = q.shape[1], k.shape[1]
+        # `is_causal` aligns the mask to the first key, which is right only when nothing is cached.
+        mask = causal_lower_right(new, total) if 1 < new < total else None
+        return lambda: functional.scaled_dot_product_attention(
+            queries, keys, values, attn_mask=mask, is_causal=new == total, enable_gqa=True
+        )[0]
+
+    def matmul(self, x: Array, weights: Array) -> Launch:
+        left, right = self._placed(x), self._placed(weights)
+        return lambda: functional.linear(left, right)
+
+    def add(self, x: Array, y: Array) -> Launch:
+        left, right = self._placed(x), self._placed(y)
+        return lambda: left + right
+
+    def wait(self) -> None:
+        if self._on_gpu:
+            torch.cuda.synchronize()
+
+    def to_host(self, result: Any) -> Array:
+        copy: Array = result.float().cpu().numpy()
+        return copy
+
+    def device(self) -> str:
+        return str(torch.cuda.get_device_name()) if self._on_gpu else super().device()
+
+    def memory_bytes(self) -> int:
+        return int(torch.cuda.mem_get_info()[1]) if self._on_gpu else super().memory_bytes()
+
+    def _placed(self, array: Array) -> Any:
+        tensor = torch.from_numpy(array)
+        return tensor.to("cuda", torch.bfloat16) if self._on_gpu else tensor

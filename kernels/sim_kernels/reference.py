@@ -1,0 +1,30 @@
+"""Attention by its definition, in float64, and the check of a back end against it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sim_kernels.backends.base import Array, Backend, BackendError
+
+
+def reference(q: Array, k: Array, v: Array) -> NDArray[np.float64]:
+    keys, values = (array.astype(np.float64).repeat(len(q) // len(k), axis=0) for array in (k, v))
+    scores = q @ keys.transpose(0, 2, 1) / np.sqrt(q.shape[2])
+    new, total = scores.shape[1:]
+    scores = np.where(np.tri(new, total, total - new, dtype=bool), scores, -np.inf)
+    weights = np.exp(scores - scores.max(axis=2, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=2, keepdims=True) @ values)
+
+
+def random_inputs(heads: int, kv_heads: int, dim: int, cached: int, new: int, seed: int = 0) -> list[Array]:
+    random = np.random.default_rng(seed)
+    shapes = [(heads, new, dim), *[(kv_heads, cached + new, dim)] * 2]
+    return [random.standard_normal(shape, np.float32) for shape in shapes]
+
+
+def check(backend: Backend, heads: int, kv_heads: int, dim: int) -> None:
+    """Raises BackendError unless the kernel is right cold, over a prefix, and for one token."""
+    for cached, new in ((0, 150), (700, 37), (333, 1)):
+        inputs = random_inputs(heads, kv_heads, dim, cached, new)
+        error = np.abs(backend.to_host(backend.attention(*inputs)()) - reference(*inputs)).max()
+        if not error <= backend.tolerance:
+            raise BackendError(f"the kernel is wrong by {error:.2g} for {new} new tokens over {cached} cached ones")

@@ -1,0 +1,148 @@
+"""Latency profiles as they are stored. docs/calibration.md describes each field.
+
+Users keep these files, so a field is never removed and never changes its meaning.
+"""
+
+import functools
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sim.errors import FieldError, InputError, shown
+from sim.files import read_json, read_toml, replacing, typed
+from sim.latency.shapes import Shape
+
+VERSION = 1
+
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Positive = Annotated[float, Meta(ge=1e-3, le=1e24)]
+Rate = Annotated[float, Meta(ge=1e6, le=1e24)]
+Whole = Annotated[int, Meta(ge=1, le=100_000)]
+
+_FOLDER = Path(__file__).with_name("profiles")
+
+
+class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Attention(_Table, frozen=True, kw_only=True):
+    launch_s: Seconds
+    flops_per_s: Rate
+    tile_tokens: Whole = 1
+    slots: Whole = 1  # tiles that run at once; 1 for a kernel that balances its work by splitting the keys
+    setup_keys: Seconds = 0.0  # what starting a tile costs, in keys
+    masked_share: Annotated[float, Meta(ge=0, le=1)] = 0.0  # of hidden pairs, computed anyway over a prefix
+    prefix_slowdown: Positive = 1.0
+    refetches: Seconds = 0.0  # of a prefix, that computing does not hide
+    decode_launch_s: Seconds
+    decode_head_s: Seconds = 0.0
+    bytes_per_s: Rate
+
+
+class Matmul(_Table, frozen=True, kw_only=True):
+    launch_s: Seconds
+    flops_per_s: Rate
+    bytes_per_s: Rate
+    overlap: Annotated[float, Meta(ge=1, le=8)] = 2.0  # the p of the norm that joins computing and fetching
+
+
+class Link(_Table, frozen=True):
+    latency_s: Seconds
+    bytes_per_s: Rate
+
+
+class Overhead(_Table, frozen=True):
+    """What an engine adds to its operators."""
+
+    request_s: Seconds = 0.0  # outside the engine, so it delays no other request
+    step_s: Seconds = 0.0
+    sequence_s: Seconds = 0.0
+    linear_scale: Positive = 1.0
+    attention_scale: Positive = 1.0
+
+
+class Coverage(_Table, frozen=True):
+    """The largest sizes that were measured."""
+
+    prompt_tokens: int
+    cached_tokens: int
+
+
+class _Profile(_Table, frozen=True, kw_only=True, tag_field="kind"):
+    version: Literal[1] = 1
+    name: str = ""
+    source: str
+    errors: dict[str, Seconds] = {}  # mean relative error on held-out points, by what was measured
+    covers: Coverage | None = None
+
+
+class HostedProfile(_Profile, frozen=True, kw_only=True, tag="hosted"):
+    """A curve through measured times. Seconds, per million tokens where they scale."""
+
+    overhead_s: Seconds
+    prefill_s: Seconds
+    attention_s: Seconds = 0.0
+    read_s: Seconds = 0.0
+
+    def ttft_s(self, prompt_tokens: float, read_tokens: float) -> float:
+        per_unread = self.prefill_s + self.attention_s * (prompt_tokens + read_tokens) / 1e6
+        return self.overhead_s + (per_unread * (prompt_tokens - read_tokens) + self.read_s * read_tokens) / 1e6
+
+
+class DeviceProfile(_Profile, frozen=True, kw_only=True, tag="device"):
+    """The speed of each operator on one device, from which any model's step time follows."""
+
+    model: Shape | None = None  # the one that it was calibrated for
+    memory_bytes: Rate
+    element_bytes: Literal[2, 4] = 2
+    attention: Attention
+    matmul: Matmul
+    fp8_matmul: Matmul | None = None
+    elementwise: Link
+    all_reduce: dict[int, Link] = {}  # by the number of GPUs
+    host_bytes_per_s: Rate = 25e9
+    overhead: Overhead = Overhead()
+
+
+Profile = HostedProfile | DeviceProfile
+
+
+@functools.cache
+def hosted_profiles() -> dict[str, HostedProfile]:
+    tables = read_toml(_FOLDER / "hosted.toml")
+    return {name: typed(table | {"name": name}, HostedProfile) for name, table in tables.items()}
+
+
+def device_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("*.json"))
+
+
+def load_profile(name: str) -> Profile:
+    """A built-in profile, or a file. Raises InputError."""
+    if name.lower() in hosted_profiles():
+        return hosted_profiles()[name.lower()]
+    path = _FOLDER / f"{name.lower()}.json" if name.lower() in device_names() else Path(name)
+    if not path.suffix and len(path.parts) < 2 and not os.path.isfile(path):
+        known = ", ".join([*device_names(), *hosted_profiles()])
+        raise InputError(f"latency profile {shown(name)}: expected a file from sim calibrate, or one of {known}")
+    values = read_json(path)
+    try:
+        if isinstance(version := values.get("version"), int) and version > VERSION:
+            raise FieldError("version", f"{version} is from a later release of prefixsim; upgrade to read it")
+        return typed(values | {"name": values.get("name") or path.stem}, Profile)  # type: ignore[arg-type]
+    except FieldError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def write_profile(profile: Profile, path: Path) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(msgspec.json.format(msgspec.json.encode(profile), indent=2) + b"\n")
+
+
+def describe(profile: Profile) -> str:
+    errors = ", ".join(f"{error:.0%} on {what}" for what, error in profile.errors.items())
+    return f"{profile.name} ({profile.source}{f'; held-out error {errors}' * bool(errors)})"

@@ -1,0 +1,26 @@
+"""Numbers as a table's cells spell them."""
+
+import re
+
+from sim.errors import FieldError, shown
+from sim.units import MAX_TOKENS
+
+# A count is whole, so a separator before three digits groups thousands.
+_WHOLE = re.compile(r"([1-9]\d{0,2}(?:[,.'\N{RIGHT SINGLE QUOTATION MARK}\s]\d{3})+|\d+)(?:[.,]0{1,2})?")
+
+
+def as_count(cell: object, header: str) -> int:
+    text = str(cell)[:100]
+    if re.fullmatch(r"\d(\.\d+)?[eE]\+?\d\d?", text):  # R writes 100000 as 1e+05
+        text = f"{(cell := float(text)):.0f}"
+    whole = _WHOLE.fullmatch(text)
+    if not whole or (isinstance(cell, float) and cell % 1) or (count := int(re.sub(r"\D", "", whole[1]))) > MAX_TOKENS:
+        raise FieldError(header, f"expected a whole number of tokens up to {MAX_TOKENS:,}, got {shown(cell)}")
+    return count
+
+
+def as_seconds(text: str, header: str) -> float:
+    spelled = re.fullmatch(r"\d{0,7}[.,]?\d{1,30}([eE][-+]?\d{1,2})?", text)
+    if not spelled or (seconds := float(text.replace(",", "."))) > 1e7:
+        raise FieldError(header, f"expected seconds, got {shown(text)}")
+    return seconds

@@ -1,0 +1,104 @@
+"""`sim calibrate`: from kernels, and from measured latencies."""
+
+import json
+
+import numpy as np
+import pytest
+from msgspec import structs
+from sim_kernels.backends.cpp import Cpp
+from support import ROOT, command, jsonl, native, run
+from test_step_model import CONFIG, LLAMA
+
+import sim
+from sim.latency import fitting
+from sim.latency.profile import Overhead, load_profile
+
+SIZES = [(0, 100), (0, 2000), (0, 16_000), (8000, 50), (8000, 3000), (30_000, 500), (0, 40_000)]
+
+
+def times(profile):
+    return fitting.prompt_times(profile, np.array([(*size, 0) for size in SIZES], fitting.PROMPT), LLAMA)
+
+
+def slower(name):
+    profile = load_profile(name)
+    overhead = structs.replace(profile.overhead, request_s=0.06, linear_scale=1.5, attention_scale=1.2)
+    return structs.replace(profile, overhead=overhead)
+
+
+def table(path, rows, header="cached_tokens,new_tokens,seconds"):
+    path.write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]))
+    return path
+
+
+def test_kernels_to_a_profile_that_a_run_uses(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
+    done = command("calibrate", "--model", tmp_path, "--backend", "cpp", "--seconds", 1, "--json", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["profile"]["errors"].keys() == {"attention", "matrix products"}
+    lines = [native(time, ("a", 4000, "5m"), (time, 20)) for time in (0, 250)]
+    miss, hit = run(lines, profile=str(tmp_path / "profile.json")).replay.ttft_s
+    assert miss > hit > 0
+
+
+def test_a_wrong_kernel_is_refused(monkeypatch):
+    right = Cpp.attention
+    monkeypatch.setattr(Cpp, "attention", lambda self, q, k, v: right(self, q, k, v[:, ::-1].copy()))
+    with pytest.raises(sim.InputError, match="the kernel is wrong by"):
+        sim.calibrate("llama-3.1-8b", "cpp")
+
+
+@pytest.mark.parametrize("base", ["a100", None])
+def test_measured_prompts_correct_a_profile(tmp_path, base):
+    truth = times(slower("a100"))
+    path = table(tmp_path / "t.csv", [(*size, seconds) for size, seconds in zip(SIZES, truth, strict=True)])
+    result = sim.calibrate_from(path, "llama-3.1-8b", base)
+    assert times(result.profile) == pytest.approx(truth, rel=0.02 if base else 0.1)
+    assert result.profile.covers.prompt_tokens == 40_000
+
+
+def test_one_short_prompt_sets_the_overhead(tmp_path):
+    base = load_profile("h100")
+    path = table(tmp_path / "t.csv", [(0, 100, times(base)[0] + 0.2)])
+    overhead = sim.calibrate_from(path, "llama-3.1-8b", "h100").profile.overhead
+    assert overhead.request_s == pytest.approx(base.overhead.request_s + 0.2, rel=0.02)
+    assert overhead.linear_scale == pytest.approx(base.overhead.linear_scale, rel=0.02)
+
+
+def test_a_hosted_trace_with_an_outlier(tmp_path):
+    lines = [
+        native(
+            1000 * size + time, (size, size, "5m"), (time, 100), ttft_s=0.9 + unread * 40e-6 + (size - unread) * 1e-6
+        )
+        for size in (2000, 9000, 30_000, 70_000, 150_000)
+        for time, unread in ((0, size), (100, 0))
+    ]
+    (path := tmp_path / "calls.jsonl").write_text(jsonl([*lines, lines[1] | {"ttft_s": 30}]))
+    profile = sim.calibrate_from(path).profile
+    assert [profile.ttft_s(100_000, read) for read in (0, 100_000)] == pytest.approx([4.9, 1.0], rel=0.05)
+
+
+def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
+    saved = tmp_path / "t.csv"
+    saved.write_bytes(
+        "Runs\r\n\r\nNew Tokens;TTFT (ms);Cached\r\n2.000;250,5;0\r\n;;\r\n50;90;8.000\r\n".encode("utf-8-sig")
+    )
+    messy = sim.calibrate_from(saved)
+    assert messy == sim.calibrate_from(table(saved, [(0, 2000, 0.2505), (8000, 50, 0.09)]))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [([(0, 10, "fast")], "line 2: seconds: expected seconds"), ([(0, 0, 1)], "line 2: new_tokens"), ([], "no rows")],
+)
+def test_a_bad_table(tmp_path, rows, message):
+    with pytest.raises(sim.InputError, match=message):
+        sim.calibrate_from(table(tmp_path / "t.csv", rows))
+
+
+def test_a_version_1_profile_opens_and_a_later_one_says_to_upgrade(tmp_path):
+    stored = ROOT / "tests" / "stored" / "profile-v1.json"
+    assert load_profile(str(stored)).overhead == Overhead(0.011, 0.0001682, 0.00001109, 1.199, 1.0)
+    (tmp_path / "p.json").write_text(stored.read_text().replace('"version": 1', '"version": 2'))
+    with pytest.raises(sim.InputError, match="later release"):
+        load_profile(str(tmp_path / "p.json"))
