@@ -9,7 +9,9 @@ setup(
     packages=[*find_packages(include=["sim", "sim.*"]), "sim_kernels", "sim_kernels.backends"],
     package_dir={"sim": "sim", "sim_kernels": "kernels/sim_kernels"},
     ext_modules=[
-        Pybind11Extension("sim._core", ["csrc/bindings.cpp"], depends=sorted(glob("csrc/*.h")), cxx_std=17),
+        Pybind11Extension(
+            "sim._core", ["csrc/bindings.cpp"], depends=sorted(glob("csrc/**/*.h", recursive=True)), cxx_std=17
+        ),
         Pybind11Extension(
             "sim_kernels._cpu",
             ["csrc/attention/bindings.cpp"],

@@ -7,14 +7,10 @@
 #include <array>
 #include <map>
 
+#include "causes.h"
 #include "kv_store.h"
 
 namespace sim {
-
-enum Cause : uint8_t {
-    kNone, kRejected, kBelowMinimum, kNoMarker, kRace, kExpired, kEvicted, kLookback, kLongerTtl, kUnexplained,
-    kCauseCount
-};
 
 struct Rules {
     Tokens minimum;

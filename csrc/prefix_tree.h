@@ -140,6 +140,7 @@ public:
     }
 
     Node parent(Node at) const { return ancestor(at, at.depth - 1); }
+    Node fork(Node at) const { return strands_[at.strand].parent; }  // where its strand begins
     int32_t block_tokens(Node at) const { return strands_[at.strand].block_tokens; }
     int32_t size() const { return static_cast<int32_t>(strands_.size()); }
     bool restated() const { return restated_; }

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from sim.recorder import flush_recordings, record
     from sim.scenario import Scenario
     from sim.studies.calibrate import calibrate, calibrate_from
+    from sim.studies.curve import curve
+    from sim.studies.plan import plan
     from sim.studies.run import run
     from sim.synth import synthesize
     from sim.trace.load import read_trace
@@ -18,7 +20,9 @@ __all__ = [
     "Scenario",
     "calibrate",
     "calibrate_from",
+    "curve",
     "flush_recordings",
+    "plan",
     "read_trace",
     "record",
     "run",
@@ -37,6 +41,8 @@ _MODULES = {
     "to_native": "sim.convert",
     "calibrate": "sim.studies.calibrate",
     "calibrate_from": "sim.studies.calibrate",
+    "curve": "sim.studies.curve",
+    "plan": "sim.studies.plan",
     "run": "sim.studies.run",
     "synthesize": "sim.synth",
 }

@@ -1,5 +1,7 @@
 """The C++ data structures. A node is an opaque integer that names one prefix in one tree."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -10,7 +12,10 @@ MARKER: np.dtype[np.void]
 REQUEST: np.dtype[np.void]
 ATTENTION_KERNEL: np.dtype[np.void]
 ATTENTION_LAYERS: np.dtype[np.void]
+ENGINE: np.dtype[np.void]
+JOB: np.dtype[np.void]
 CAUSES: tuple[str, ...]
+POLICIES: tuple[str, ...]
 
 class PrefixTree:
     def add_root(self, block_tokens: int, joins_tool_runs: bool) -> int:
@@ -26,7 +31,8 @@ class PrefixTree:
         """A prompt as BLOCK records, with their fixed sizes."""
     def nodes(self, tip: int, /) -> NDArray[np.int64]:
         """The node that ends each block of a prompt."""
-    def block_tokens(self, node: int, /) -> int: ...
+    def block_tokens(self, nodes: ArrayLike, /) -> Any:
+        """Of one node or many; 0 for content blocks."""
     @property
     def restated(self) -> bool:
         """Whether some block was inserted with two different sizes."""
@@ -67,6 +73,51 @@ class StepModel:
     def seconds(self, cached: ArrayLike, new: ArrayLike, sequences: ArrayLike, /) -> NDArray[np.float64]:
         """The time of a step in which each of `sequences` has these tokens. Arguments broadcast."""
 
+class Paths:
+    """Each request as runs of pages. Request i has runs[first[i] : first[i + 1]]."""
+
+    def __init__(self, runs: NDArray[np.void], first: ArrayLike, strands: int, /) -> None: ...
+    @staticmethod
+    def in_tree(tree: PrefixTree, tips: ArrayLike, page_tokens: int, known: ArrayLike, pages: ArrayLike, /) -> Paths:
+        """Up to `known` pages of each prompt, then pages of its own up to `pages`."""
+    @property
+    def runs(self) -> NDArray[np.void]: ...
+    @property
+    def first(self) -> NDArray[np.int64]: ...
+    @property
+    def strands(self) -> int: ...
+    def reuses(self) -> NDArray[np.void]:
+        """`Reuse` in csrc/reuses.h, in order of request."""
+    def hit_pages(self, policy: str, capacity_pages: int, /) -> NDArray[np.int32]: ...
+
+class Fleet:
+    def __init__(
+        self,
+        paths: Paths,
+        jobs: NDArray[np.void],
+        engine: NDArray[np.void],
+        steps: StepModel,
+        policy: str,
+        replicas: int,
+        /,
+    ) -> None: ...
+    def advance(self, until_ns: int, /) -> tuple[int, list[int]]:
+        """Step the replicas, stopping early if an awaited request ends. Returns the time, and those requests."""
+    def await_end(self, request: int, /) -> bool:
+        """False if it has ended already."""
+    def send(self, request: int, replica: int, now_ns: int, /) -> None: ...
+    def loads(self) -> list[int]:
+        """Each replica's waiting and running requests."""
+    def outlooks(self, request: int, now_ns: int, /) -> list[tuple[int, int, int, int]]:
+        """For each replica, in tokens: the hit on the GPU, that with host memory, prefill to do, memory in use."""
+    def sample(self, now_ns: int, /) -> tuple[int, int, int, int]:
+        """Over the fleet: tokens in use, tokens cached, requests waiting, requests running."""
+    def totals(self) -> list[tuple[int, int]]:
+        """For each replica: nanoseconds busy, and the most pages in use."""
+    @property
+    def served(self) -> NDArray[np.void]: ...
+
+def peak_pages(reuses: NDArray[np.void], times_us: ArrayLike, ttl_us: int, /) -> int: ...
 def estimate_tokens(text: bytes, /) -> float: ...
 def json_extent(text: str | bytes, start: int, /) -> tuple[int, int]:
     """The byte offset past the object or array at `start` (-1 if it is unfinished), and its nesting depth."""

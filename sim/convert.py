@@ -66,7 +66,7 @@ def to_mooncake(trace: Trace, block_tokens: int | None = None) -> Iterator[bytes
 
     The block size is by default the trace's own, or else 512.
     """
-    own = set(map(trace.tree.block_tokens, trace.requests["tip"].tolist()))
+    own = set(trace.tree.block_tokens(trace.requests["tip"]).tolist())
     each = block_tokens or (own.pop() if len(own) == 1 else 0) or 512
     ids: dict[tuple[int, int], int] = {}
     fresh, first_us = count(), int(trace.requests["time_us"][0])

@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, get_type_hints
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from sim.errors import FieldError, InputError, shown
 from sim.files import merged, read_toml, typed
+from sim.latency.model_config import find_shape
 from sim.units import Capacity, Count, Duration, Rate
 
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
@@ -37,6 +38,31 @@ class Latency(Settings, frozen=True):
     output_tokens_per_s: Rate | None = None
 
 
+class Fleet(Settings, frozen=True):
+    """`sim plan` searches the first six, unless they are set."""
+
+    gpu: str | None = None
+    replicas: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    tensor_parallel: Annotated[int, Meta(ge=1, le=64)] | None = None
+    router: str | None = None
+    dram_gib: Annotated[float, Meta(ge=0, le=1e6)] | None = None
+    dram_shared: bool | None = None
+    kv_tokens: Count | None = None
+    kv_dtype: Literal["auto", "fp8"] = "auto"
+    memory_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
+    context_tokens: Count | None = None
+    batch_tokens: Count = Count(8192)
+    max_sequences: Annotated[int, Meta(ge=1, le=1_000_000)] = 1024
+    page_tokens: Annotated[int, Meta(ge=1, le=1 << 20)] | None = None
+    policy: str = "lru"
+    ttl: Duration | None = None
+    dram_gb_per_s: Annotated[float, Meta(ge=0.01, le=1e6)] | None = None
+    dram_price: Dollars = 0.004
+    traffic_scale: Annotated[float, Meta(gt=0, le=10_000)] = 1.0
+    spread_arrivals: bool = False
+    slowdown: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
+
+
 class Logs(Settings, frozen=True):
     warm_start: bool = True
     carry_misses: bool = True
@@ -62,7 +88,9 @@ class Scenario(Settings, frozen=True):
     cache: Cache = field(default_factory=Cache)
     latency: Latency = field(default_factory=Latency)
     logs: Logs = field(default_factory=Logs)
+    fleet: Fleet = field(default_factory=Fleet)
     prices: dict[str, Price] = {}
+    gpu_prices: dict[str, Dollars] = {}
     aliases: dict[str, str] = {}
 
     def reading(self) -> tuple[object, ...]:
@@ -88,7 +116,16 @@ class Scenario(Settings, frozen=True):
         if profile is not None:
             values = merged(values, {"latency": {"profile": profile}})
         named = {key: value for key, value in (("model", model), ("rules", rules)) if value is not None}
-        return typed(values | named, cls)
+        scenario = typed(values | named, cls)
+        if scenario.rules is None and ("fleet" in values or scenario._self_hosted()):
+            return structs.replace(scenario, rules="vllm")
+        return scenario
+
+    def _self_hosted(self) -> bool:
+        """Whether the model is an open one, for which no hosted API is in view."""
+        if not self.model or self.prices or self.aliases or self.model.lower().startswith("deepseek"):
+            return False
+        return find_shape(self.model) is not None
 
 
 def _nested(setting: str) -> dict[str, Any]:

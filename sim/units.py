@@ -1,9 +1,9 @@
 """Durations (`90s`, `5m`), counts (`433k`, `3M`) and sizes (`64GiB`) as people write them."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
-from sim.errors import shown
+from sim.errors import InputError, shown
 
 MICROS = 1_000_000
 MAX_TOKENS = 100_000_000  # in one prompt or one reply
@@ -80,9 +80,20 @@ class Capacity(int):
         return capacity
 
 
+Unit = TypeVar("Unit", Duration, Count, Capacity)
+
+
 def decode_unit(kind: Any, value: object) -> Any:
     """msgspec's `dec_hook` for the types above."""
     return kind.parse(value)
+
+
+def parse_option(kind: type[Unit], value: object, option: str) -> Unit:
+    """Raises InputError."""
+    try:
+        return kind.parse(value)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from None
 
 
 def counted(number: int, noun: str) -> str:

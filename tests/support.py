@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -48,10 +49,18 @@ def jsonl(lines):
     return "".join(json.dumps(line) + "\n" for line in lines)
 
 
-def run_bytes(data, *settings, **options):
+@contextmanager
+def trace_file(data):
+    """Of records, text or bytes."""
+    data = jsonl(data) if isinstance(data, list) else data
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trace.jsonl")
         path.write_bytes(data.encode() if isinstance(data, str) else data)
+        yield path
+
+
+def run_bytes(data, *settings, **options):
+    with trace_file(data) as path:
         return sim.run(path, sim.Scenario.load(set=settings, **options))
 
 

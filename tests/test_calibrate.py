@@ -53,7 +53,7 @@ def test_measured_prompts_correct_a_profile(tmp_path, base):
     truth = times(slower("a100"))
     path = table(tmp_path / "t.csv", [(*size, seconds) for size, seconds in zip(SIZES, truth, strict=True)])
     result = sim.calibrate_from(path, "llama-3.1-8b", base)
-    assert times(result.profile) == pytest.approx(truth, rel=0.02 if base else 0.1)
+    assert times(result.profile) == pytest.approx(truth, rel=0.02)
     assert result.profile.covers.prompt_tokens == 40_000
 
 

@@ -8,6 +8,8 @@ import typer
 
 from sim.cli.calibrate import calibrate
 from sim.cli.convert import convert
+from sim.cli.curve import curve
+from sim.cli.plan import plan
 from sim.cli.run import run
 from sim.cli.synth import synth
 from sim.errors import InputError
@@ -15,6 +17,8 @@ from sim.report.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(run)
+app.command()(curve)
+app.command()(plan)
 app.command()(calibrate)
 app.command()(convert)
 app.command()(synth)

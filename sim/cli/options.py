@@ -28,7 +28,16 @@ Set = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change one setting, such as client.ttl=1h. Repeatable."),
 ]
 
+Scheduler = Annotated[
+    str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, not on local processes.")
+]
+
 _QUIET_S = 0.7
+
+
+def listed(values: list[str] | None) -> list[str]:
+    """An option that can be repeated, or given a list with commas."""
+    return [item.strip() for value in values or () for item in value.split(",") if item.strip()]
 
 
 @contextmanager

@@ -77,15 +77,11 @@ class Shape(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknow
         quantized = matrix.routed or not self.quantizes_only_experts
         return self.quantized_bytes if self.quantized_bytes and quantized else element_bytes
 
-    def weight_bytes(self, gpus: int = 1, element_bytes: int = 2) -> float:
-        """On each GPU."""
-        embeddings = (2 - self.tied_embeddings) * self.vocabulary * self.hidden / gpus * element_bytes
+    def weight_bytes(self, gpus: int = 1) -> float:
+        """On each GPU, with 16 bits for those that are not quantized."""
+        embeddings = (2 - self.tied_embeddings) * self.vocabulary * self.hidden / gpus * 2
         return embeddings + sum(
-            m.layers
-            * m.outputs
-            * m.inputs
-            * (self.experts if m.routed else 1)
-            * self.bytes_per_weight(m, element_bytes)
+            m.layers * m.outputs * m.inputs * (self.experts if m.routed else 1) * self.bytes_per_weight(m, 2)
             for m in self.matrices(gpus)
         )
 

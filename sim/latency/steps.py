@@ -19,7 +19,7 @@ _ELEMENTWISE_LAUNCHES = 5  # in a layer: two norms, the rotation, the KV write a
 
 
 def step_model(
-    shape: Shape, profile: DeviceProfile, gpus: int = 1, kv_element_bytes: int | None = None, slowdown: float = 1.0
+    shape: Shape, profile: DeviceProfile, gpus: int = 1, fp8_kv: bool = False, slowdown: float = 1.0
 ) -> _core.StepModel:
     """Raises InputError if the model cannot be split over `gpus`."""
     if gpus > 1 and gpus not in profile.all_reduce:
@@ -29,18 +29,23 @@ def step_model(
         raise InputError(f"fleet.tensor_parallel={gpus}: the heads of {shape.name} do not split that way")
     overhead, count = profile.overhead, np.arange(_TABLE_LENGTH, dtype=float).clip(1)
     by_tokens = _linear_s(shape, profile, gpus, count) + _elementwise_s(shape, profile, gpus, count)
-    by_tokens *= overhead.linear_scale
     if link := profile.all_reduce.get(gpus):
         by_tokens += (
             2 * shape.layers * (link.latency_s + count * shape.hidden * profile.element_bytes / link.bytes_per_s)
         )
     size = profile.element_bytes
     logits_s = matmul_s(profile.matmul, count, shape.vocabulary / gpus, shape.hidden, size, size)
-    by_sequences = logits_s * overhead.linear_scale + count * overhead.sequence_s + overhead.step_s
+    by_sequences = logits_s + count * overhead.sequence_s + overhead.step_s
 
-    layers = attention_layers(shape, gpus, kv_element_bytes or size)
+    layers = attention_layers(shape, gpus, 1 if fp8_kv else size)
     layers["count"] *= overhead.attention_scale * slowdown
     return _core.StepModel(_kernel(profile.attention), layers, by_tokens * slowdown, by_sequences * slowdown)
+
+
+def plain_step_model(prefill_tokens_per_s: float, output_tokens_per_s: float) -> _core.StepModel:
+    """A step takes its tokens over one rate, and a step of decoding alone takes one token at the other as well."""
+    kernel = Attention(launch_s=0, flops_per_s=math.inf, decode_launch_s=1 / output_tokens_per_s, bytes_per_s=math.inf)
+    return _core.StepModel(_kernel(kernel), grouped_layer(1, 1, 1, 1), [0, 1 / prefill_tokens_per_s], [0, 0])
 
 
 def attention_model(kernel: Attention, layers: NDArray[np.void]) -> _core.StepModel:
@@ -80,6 +85,8 @@ def matmul_s(
 
 def _linear_s(shape: Shape, profile: DeviceProfile, gpus: int, tokens: Floats) -> Floats:
     kernel = profile.fp8_matmul if shape.fp8_matmul and profile.fp8_matmul else profile.matmul
+    # An engine's long prefills compute more slowly than a lone operator does, but its weights stream as fast.
+    kernel = structs.replace(kernel, flops_per_s=kernel.flops_per_s / profile.overhead.linear_scale)
     total = np.zeros_like(tokens)
     for matrix in shape.matrices(gpus):
         rows, copies = tokens, np.ones(1)
@@ -99,7 +106,8 @@ def _elementwise_s(shape: Shape, profile: DeviceProfile, gpus: int, tokens: Floa
     norms, rotation = 8 * shape.hidden, 2 * shape.heads / gpus * shape.head_size + 3 * shape.kv_elements(gpus)
     elements = activations + shape.layers * (norms + rotation)
     launches_s = shape.layers * _ELEMENTWISE_LAUNCHES * profile.elementwise.latency_s
-    return launches_s + tokens * elements * profile.element_bytes / profile.elementwise.bytes_per_s
+    traffic_s = tokens * elements * profile.element_bytes / profile.elementwise.bytes_per_s
+    return launches_s + traffic_s * profile.overhead.linear_scale
 
 
 def _kernel(attention: Attention) -> NDArray[np.void]:

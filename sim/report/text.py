@@ -6,8 +6,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
-def dollars(amount: float, beside: float | None = None) -> str:
+def dollars(amount: float | None, beside: float | None = None) -> str:
     """With the decimals that suit `beside`, the largest amount in view."""
+    if amount is None:
+        return "-"
     scale = abs(amount if beside is None else beside)
     return f"{'-' * (amount < 0)}${abs(amount):,.{6 if 0 < scale < 0.001 else 4 if 0 < scale < 1 else 2}f}"
 
@@ -18,6 +20,14 @@ def percent(share: float | None) -> str:
 
 def seconds(value: float | None) -> str:
     return "-" if value is None else f"{value:,.{3 if abs(value) < 1 else 2}f} s"
+
+
+def tokens(count: float) -> str:
+    """To three figures."""
+    for suffix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= size * 0.9995:
+            return f"{float(f'{count / size:.3g}'):,g}{suffix}"
+    return f"{count:.0f}"
 
 
 def span(duration_s: float) -> str:

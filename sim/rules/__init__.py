@@ -9,12 +9,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from sim.errors import FieldError, InputError, shown
-from sim.files import read_toml, typed
+from sim.files import merged, read_toml, typed
 from sim.rules.names import canonical
 from sim.scenario import Scenario
 from sim.units import MAX_TOKENS, Duration
 
 PROVIDERS = ("bedrock", "anthropic", "openai", "gemini", "deepseek")  # the first that serves a model applies
+ENGINES = ("vllm", "sglang")
+_BUILT_IN = PROVIDERS + ENGINES
 DEFAULT_MODEL = "claude-sonnet-4-6"
 
 Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
@@ -34,6 +36,17 @@ Parameter = Literal[
 ]
 
 
+class Engine(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where self-hosted engines differ. docs/fleets.md explains each key."""
+
+    page_tokens: Positive
+    hits_when_scheduled: bool
+    mixes_prefill: bool
+    retracts_shortest: bool
+    whole_leaves: bool
+    refreshes_waiting: bool
+
+
 class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How a provider treats one model."""
 
@@ -51,6 +64,7 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     step_tokens: Positive = 1
     reports_writes: bool = True
     best_effort: bool = False
+    engine: Engine | None = None
 
     keeps_thinking: bool = True
     default_effort: str | None = None
@@ -117,8 +131,8 @@ class _Provider:
         try:
             file = typed(read_toml(path), _RulesFile)
             extends = file.extends or extends
-            if extends and extends not in PROVIDERS:
-                raise FieldError("extends", f"expected one of {', '.join(PROVIDERS)}")
+            if extends and extends not in _BUILT_IN:
+                raise FieldError("extends", f"expected one of {', '.join(_BUILT_IN)}")
             base = _built_in(extends) if extends else None
             self.name: str = file.name or f"{extends} + {path.name}"
             self.as_of = file.as_of
@@ -129,7 +143,7 @@ class _Provider:
                     table = {"minimum_is_assumed": False} | table
                 self._tables.append((patterns, table))
                 where = "defaults" if patterns == "*" else f"models.{patterns}"
-                typed(self._tables[0][1] | table, Rules, where)
+                typed(merged(self._tables[0][1], table), Rules, where)
         except FieldError as error:
             raise InputError(f"{path}: {error}") from None
 
@@ -137,7 +151,7 @@ class _Provider:
         values: dict[str, Any] = {}
         for patterns, table in self._tables:
             if any(fnmatchcase(model, p.strip()) or canonical(p) == model for p in patterns.split("|")):
-                values |= table
+                values |= table | ({"engine": values.get("engine", {}) | table["engine"]} if "engine" in table else {})
         return typed(values, Rules)
 
 
@@ -155,6 +169,10 @@ class Catalog:
         self._forced = None if scenario.rules is None else _named(scenario.rules)
         self._models: dict[str, Model] = {}
 
+    @property
+    def on_engine(self) -> bool:
+        return self.model(None).rules.engine is not None
+
     def model(self, logged: str | None) -> Model:
         """The model that serves a request whose log names `logged`."""
         return self.named(self._replacement or logged or DEFAULT_MODEL)
@@ -169,10 +187,10 @@ class Catalog:
 
 
 def _named(rules: str) -> _Provider:
-    if rules.lower() in PROVIDERS:
+    if rules.lower() in _BUILT_IN:
         return _built_in(rules.lower())
     if not Path(rules).is_file():
-        raise InputError(f"--rules {shown(rules)}: expected a TOML file or one of {', '.join(PROVIDERS)}")
+        raise InputError(f"--rules {shown(rules)}: expected a TOML file or one of {', '.join(_BUILT_IN)}")
     return _Provider(Path(rules), extends="anthropic")
 
 

@@ -130,7 +130,11 @@ def calibrate_from(
 def _nearest_device(points: Points, shape: Shape, gpus: int) -> DeviceProfile:
     devices = [profile for profile in map(load_profile, device_names()) if isinstance(profile, DeviceProfile)]
     able = [profile for profile in devices if gpus == 1 or gpus in profile.all_reduce] or devices
-    return min(able, key=lambda p: abs(np.log(fitting.prompt_times(p, points, shape, gpus) / points["seconds"])).sum())
+
+    def misfit(profile: DeviceProfile) -> float:
+        return float(abs(np.log(fitting.prompt_times(profile, points, shape, gpus) / points["seconds"])).mean())
+
+    return min(able, key=lambda profile: misfit(fitting.correct(profile, points, shape, gpus)) + misfit(profile) / 20)
 
 
 def _series(

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
+from sim import _core
 from sim.billing import Floats, Ints, Rates
 from sim.replay import Replay
 from sim.trace.compiled import Trace
@@ -31,6 +32,7 @@ class Seconds(Struct):
 
     @classmethod
     def of(cls, seconds: Floats) -> "Seconds":
+        seconds = seconds[~np.isnan(seconds)]
         if not len(seconds):
             return cls(0)
         return cls(len(seconds), float(seconds.mean()), *np.percentile(seconds, [50, 90, 99]).tolist())
@@ -39,10 +41,21 @@ class Seconds(Struct):
 class Loss(Struct):
     requests: int
     tokens: int  # sent before, and not read
-    cost: float  # paid for them beyond the price of a read
+    cost: float | None  # paid for them beyond the price of a read
 
 
-class Traffic(Struct):
+def losses_by_cause(cause: Ints, tokens: Ints, cost: Floats | None) -> dict[str, Loss]:
+    """Dearest first."""
+    counts, lost, costs = (
+        np.bincount(cause, weights).tolist() for weights in (None, tokens, tokens if cost is None else cost)
+    )
+    order = sorted(np.flatnonzero(counts).tolist(), key=lambda code: -costs[code])
+    return {
+        _core.CAUSES[code]: Loss(counts[code], int(lost[code]), None if cost is None else costs[code]) for code in order
+    }
+
+
+class Group(Struct):
     """The requests of one model on one route."""
 
     model: str
@@ -95,7 +108,7 @@ class Ledger:
     def bill(self) -> Bill:
         return Bill(*(float(cost.sum()) for cost in self._costs()))
 
-    def by_model_and_route(self, trace: Trace, eligible: Ints) -> list[Traffic]:
+    def by_model_and_route(self, trace: Trace, eligible: Ints) -> list[Group]:
         """Dearest first."""
         rows = trace.requests
         keys = rows["model"].astype(np.int64) * (len(trace.names) + 1) + rows["route"] + 1
@@ -103,7 +116,7 @@ class Ledger:
         columns = (None, self.prompt, eligible, self.read, self.written, self.cost(), self.uncached().cost())
         sums = zip(firsts, *(np.bincount(group, column).tolist() for column in columns), strict=True)
         groups = [
-            Traffic(
+            Group(
                 trace.models[rows["model"][first]].name,
                 trace.name(rows["route"][first]),
                 requests,
@@ -119,7 +132,7 @@ class Ledger:
             )
             for first, requests, prompt, cacheable, read, written, cost, cost_uncached in sums
         ]
-        return sorted(groups, key=lambda traffic: (-traffic.cost, traffic.model, traffic.route or ""))
+        return sorted(groups, key=lambda group: (-group.cost, group.model, group.route or ""))
 
     def _costs(self) -> tuple[Floats, Floats, Floats, Floats]:
         rates = self.rates

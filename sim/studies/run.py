@@ -1,8 +1,7 @@
 """What does this traffic read, write, cost and wait?"""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import Struct, structs
@@ -14,13 +13,15 @@ from sim.errors import InputError
 from sim.evidence import Evidence, weigh_evidence
 from sim.progress import Progress, silent
 from sim.replay import REJECTED, Replay, replay
-from sim.scenario import Scenario
-from sim.studies.ledger import Bill, Ledger, Loss, Seconds, Traffic, ratio
+from sim.rules import ENGINES
+from sim.scenario import Fleet, Scenario
+from sim.studies.fleet_run import FleetRun, run_fleet
+from sim.studies.ledger import Bill, Group, Ledger, Loss, Seconds, losses_by_cause, ratio
+from sim.studies.rows import describe_counts, request_table
 from sim.studies.score import Recorded, score
-from sim.trace.compiled import UNKNOWN, Trace
-from sim.trace.load import read_trace
-from sim.trace.sources import PathLike
-from sim.units import MICROS, counted
+from sim.trace.compiled import Trace
+from sim.trace.load import Traces, as_trace
+from sim.units import MICROS
 
 if TYPE_CHECKING:
     import pyarrow
@@ -48,7 +49,7 @@ class Summary(Struct, kw_only=True, omit_defaults=True):
     ttft_hit_s: Seconds
     ttft_miss_s: Seconds
     total_s: Seconds
-    by_model_and_route: list[Traffic]
+    by_model_and_route: list[Group]
     causes: dict[str, Loss]
     recorded: Recorded | None = None
     assumptions: list[str]
@@ -64,48 +65,31 @@ class Run:
 
     def requests(self) -> "pyarrow.Table":
         """A row per request, in order of arrival."""
-        import pyarrow as pa
-
-        rows, ledger = self.trace.requests, self.ledger
-
-        def named(indices: NDArray[Any], names: Iterable[str]) -> Any:
-            indices = indices.astype(np.int32)
-            return pa.array(names, pa.string()).take(pa.array(indices, mask=indices == UNKNOWN))
-
-        names = [name.encode(errors="replace").decode() for name in self.trace.names]
-        return pa.table(
-            {
-                "request": np.arange(len(rows)),
-                "time_s": (rows["time_us"] - rows["time_us"][0]) / MICROS,
-                "model": named(rows["model"], [model.name for model in self.trace.models]),
-                "session": named(rows["session"], names),
-                "route": named(rows["route"], names),
-                "input_tokens": ledger.plain,
-                "cache_read_input_tokens": ledger.read,
-                "cache_creation_input_tokens": ledger.written,
-                "output_tokens": ledger.output,
-                "cost": ledger.cost(),
-                "ttft_s": pa.array(self.replay.ttft_s, from_pandas=True),
-                "total_s": pa.array(self.replay.total_s, from_pandas=True),
-                "cause": named(self.replay.outcomes["cause"], _core.CAUSES),
-            }
-        )
+        ledger, times = self.ledger, self.trace.requests["time_us"]
+        columns = {
+            "input_tokens": ledger.plain,
+            "cache_read_input_tokens": ledger.read,
+            "cache_creation_input_tokens": ledger.written,
+            "output_tokens": ledger.output,
+            "cost": ledger.cost(),
+            "ttft_s": self.replay.ttft_s,
+            "total_s": self.replay.total_s,
+            "cause": np.array(_core.CAUSES)[self.replay.outcomes["cause"]],
+        }
+        return request_table(self.trace, np.arange(len(times)), (times - times[0]) / MICROS, columns)
 
 
-def run(
-    traffic: Trace | PathLike | Iterable[PathLike], scenario: Scenario | None = None, progress: Progress = silent
-) -> Run:
-    """Replay a Trace, or the files that make one, and bill it. Raises InputError."""
-    if isinstance(traffic, Trace):
-        trace, scenario = traffic, scenario or traffic.read_under
-        if scenario.reading() != trace.read_under.reading():
-            raise InputError(
-                "the trace was read under another model, rules, aliases or seed; read it under this scenario"
-            )
-    else:
-        scenario = scenario or Scenario()
-        trace = read_trace(traffic, scenario, progress)
+def run(traffic: Traces, scenario: Scenario | None = None, progress: Progress = silent) -> "Run | FleetRun":
+    """Replay a Trace, or the files that make one, on a hosted cache or on a fleet. Raises InputError."""
+    trace, scenario = as_trace(traffic, scenario, progress)
+    if trace.on_engine:
+        return run_fleet(trace, scenario, progress)
+    return run_hosted(trace, scenario, progress)
 
+
+def run_hosted(trace: Trace, scenario: Scenario, progress: Progress = silent) -> Run:
+    if scenario.fleet != Fleet():
+        raise InputError(f"the fleet settings need the rules of an engine: {', '.join(ENGINES)}")
     rates = rates_for(trace, scenario, trace.requests["model"], trace.requests["prompt_tokens"])
     evidence = weigh_evidence(trace, scenario.logs, lambda variant, known: replay(variant, Scenario(), known).outcomes)
     replayed = replay(trace, scenario, evidence, progress)
@@ -145,7 +129,7 @@ def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: R
         recorded=score(trace, scenario, ledger, np.broadcast_to(evidence.warm_tokens, len(trace)) > 0),
         assumptions=[
             *trace.assumptions,
-            *_describe_counts(trace, served),
+            *describe_counts(trace, served),
             *evidence.assumptions,
             *replayed.assumptions,
             *ledger.rates.assumptions,
@@ -155,34 +139,6 @@ def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: R
 
 
 def _causes(outcomes: NDArray[np.void], rates: Rates) -> dict[str, Loss]:
-    """Dearest first."""
     cause, lost, short, long = (outcomes[name] for name in ("cause", "lost", "lost_short", "lost_long"))
     paid = short * rates.write + long * rates.write_long + (lost - short - long) * rates.input
-    extra = np.where(cause == REJECTED, 0, paid - lost * rates.read)
-    counts, tokens, costs = (np.bincount(cause, weights) for weights in (None, lost, extra))
-    order = sorted(np.flatnonzero(counts).tolist(), key=lambda code: -costs[code])
-    return {_core.CAUSES[code]: Loss(int(counts[code]), int(tokens[code]), float(costs[code])) for code in order}
-
-
-def _describe_counts(trace: Trace, served: NDArray[np.bool_]) -> list[str]:
-    """Which token counts are not the provider's own."""
-    rows = trace.requests
-    tokenizers = np.array([model.rules.token_scale for model in trace.models])
-    retokenized = (rows["logged_model"] != UNKNOWN) & (tokenizers[rows["model"]] != tokenizers[rows["logged_model"]])
-    estimated = rows["estimated"] & (rows["recorded_prompt"] == UNKNOWN)
-    cases = {
-        "Token counts are estimated from the text for {} with no recorded usage.": estimated,
-        "Prompt sizes are as recorded for {}; their split between blocks is estimated.": rows["estimated"] & ~estimated,
-        "The bill has no output for {} with no output count.": rows["output_tokens"] == UNKNOWN,
-        "The output counts of {} look like placeholders, so the bill for output is too low.": rows[
-            "placeholder_output"
-        ],
-        "Token counts are the logged model's for {}, though the model replayed has another tokenizer.": (
-            retokenized & ~estimated
-        ),
-        "Server tools ran in {}: their inner passes count as plain input, and their fees are not billed.": (
-            rows["server_tools"] & ~rows["inferred"]
-        ),
-    }
-    counts = {sentence: int((which & served).sum()) for sentence, which in cases.items()}
-    return [sentence.format(counted(count, "request")) for sentence, count in counts.items() if count]
+    return losses_by_cause(cause, lost, np.where(cause == REJECTED, 0, paid - lost * rates.read))

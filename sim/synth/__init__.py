@@ -3,8 +3,8 @@
 import heapq
 import math
 import os
-from collections.abc import Iterator
-from itertools import count
+from collections.abc import Iterator, Sequence
+from itertools import count, cycle, product
 from random import Random
 
 import msgspec
@@ -41,7 +41,7 @@ def _starts(route: Route, random: Random) -> Iterator[float]:
 def _requests(workload: Workload, name: str, route: Route, random: Random) -> Iterator[Line]:
     """Interleaves a route's conversations, holding only those that are under way."""
     waiting: list[tuple[float, int, Line, Iterator[Line]]] = []
-    numbers = count()
+    numbers, variants = count(), _variants(workload, route, random)
 
     def advance(number: int, turns: Iterator[Line]) -> None:
         if line := next(turns, None):
@@ -57,13 +57,23 @@ def _requests(workload: Workload, name: str, route: Route, random: Random) -> It
         yield from due(round(start, 3))
         for _, number in zip(range(route.burst), numbers, strict=False):
             time = start + random.random() * route.burst_spread
-            advance(number, _conversation(workload, name, number, time, random))
+            advance(number, _conversation(workload, name, number, time, variants, random))
     yield from due(math.inf)
 
 
-def _conversation(workload: Workload, name: str, number: int, time: float, random: Random) -> Iterator[Line]:
+def _variants(workload: Workload, route: Route, random: Random) -> Iterator[Sequence[int]]:
+    """For each conversation, a variant of each prefix. Load generators shuffle their prompts once, then loop."""
+    counts = [workload.prefixes[prefix].variants for prefix in route.prefixes]
+    if route.variant_order == "cycle":
+        return cycle(sorted(product(*map(range, counts)), key=lambda _: random.random()))
+    return ([int(random.random() * variants) for variants in counts] for _ in count())
+
+
+def _conversation(
+    workload: Workload, name: str, number: int, time: float, draws: Iterator[Sequence[int]], random: Random
+) -> Iterator[Line]:
     route, session = workload.routes[name], f"{name}-{number}"
-    variants = [int(random.random() * workload.prefixes[prefix].variants) for prefix in route.prefixes]
+    variants = next(draws)
     history: list[Block] = []
     for turn in range(route.turns.draw(random)):
         head = [

@@ -1,5 +1,6 @@
 """The workload file. docs/workloads.md describes each key."""
 
+import math
 import os
 from random import Random
 from typing import Annotated, Literal
@@ -12,6 +13,7 @@ from sim.units import MAX_TOKENS, Count, Duration
 
 MAX_REQUESTS = 10_000_000
 MAX_TURNS = 10_000
+MAX_CYCLE = 1_000_000
 
 Positive = Annotated[int, Meta(ge=1, le=MAX_REQUESTS)]
 
@@ -79,6 +81,7 @@ class Route(_Table, kw_only=True):
     every: Duration | None = None
     count: Positive | None = None
     arrivals: Literal["poisson", "even"] = "poisson"
+    variant_order: Literal["random", "cycle"] = "random"
     burst: Positive = 1
     burst_spread: Duration = Duration(0)
 
@@ -119,6 +122,9 @@ def _check(name: str, route: Route, workload: Workload) -> float:
         raise FieldError(f"{where}.count", "is missing")
     if not 1 <= route.turns[0] <= route.turns[1] <= MAX_TURNS:
         raise FieldError(f"{where}.turns", f"expected 1 to {MAX_TURNS:,}")
+    combinations = math.prod(workload.prefixes[prefix].variants for prefix in route.prefixes)
+    if route.variant_order == "cycle" and combinations > MAX_CYCLE:
+        raise FieldError(f"{where}.variant_order", f"a cycle has at most {MAX_CYCLE:,} combinations of variants")
     shared = sum(workload.prefixes[prefix].tokens for prefix in route.prefixes)
     if shared + route.turns[1] * (route.input_tokens[1] + route.output_tokens[1]) > MAX_TOKENS:
         raise FieldError(where, f"a prompt is at most {MAX_TOKENS:,} tokens")

@@ -46,6 +46,7 @@ class Builder:
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.catalog = Catalog(scenario)
+        self.hosted = not self.catalog.on_engine
         self.tree = _core.PrefixTree()
         self.file = ""  # the one being read
         self.usage_only: list[Call] = []
@@ -63,6 +64,12 @@ class Builder:
     def assume(self, sentence: str) -> None:
         if sentence not in self.assumptions:
             self.assumptions.append(sentence)
+
+    def assume_well_placed(self, block_tokens: int) -> None:
+        if self.hosted:
+            self.assume(
+                f"Hashes of {block_tokens:,}-token blocks have no markers; they replay as if markers were well placed."
+            )
 
     def begin_file(self, name: str) -> None:
         self.file = name
@@ -175,7 +182,7 @@ class Builder:
         self._fix_sizes(rows, np.array([model.rules.tail_tokens for model in models])[rows["model"]])
         self._find_turns(rows)
         _mark_openings(rows)
-        if not self.scenario.model and (unnamed := int((rows["logged_model"] == UNKNOWN).sum())):
+        if self.hosted and not self.scenario.model and (unnamed := int((rows["logged_model"] == UNKNOWN).sum())):
             who = "The trace names no model" if unnamed == len(rows) else f"No model on {counted(unnamed, 'request')}"
             self.assume(f"{who}: {DEFAULT_MODEL} is assumed (choose with --model).")
         markers = np.frombuffer(self._markers, _core.MARKER)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from sim._core import PrefixTree
 from sim.rules import Model
 from sim.scenario import Scenario
+from sim.trace.blocks import Refusal
 
 UNKNOWN = -1
 
@@ -67,9 +68,17 @@ class Trace:
         return None if index == UNKNOWN else self.names[index]
 
     @property
+    def on_engine(self) -> bool:
+        return self.models[0].rules.engine is not None
+
+    @property
     def files(self) -> list[str]:
         """Those that hold its requests."""
         return [self.names[index] for index in np.unique(self.requests["file"])]
+
+    def sent_tokens(self) -> NDArray[np.int64]:
+        """Prompt sizes where markers do not matter, so that only a logged error stops a request."""
+        return np.where(self.requests["refusal"] == Refusal.LOGGED_ERROR, 0, self.requests["prompt_tokens"])
 
     def models_in_use(self) -> dict[int, Model]:
         return {index: self.models[index] for index in np.unique(self.requests["model"]).tolist()}

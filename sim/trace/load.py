@@ -4,8 +4,11 @@ import os
 from collections.abc import Iterable
 from itertools import chain, islice
 
+from msgspec import structs
+
 from sim.errors import InputError, shown
 from sim.progress import Progress, silent
+from sim.rules import ENGINES, Catalog
 from sim.scenario import Scenario
 from sim.trace.builder import Builder
 from sim.trace.compiled import Trace
@@ -15,6 +18,8 @@ from sim.trace.readers.base import Reader
 from sim.trace.records import Record, Records
 from sim.trace.sources import Opened, PathLike, find_sources, open_source
 from sim.units import counted
+
+Traces = Trace | PathLike | Iterable[PathLike]
 
 _RECOGNISE_WITHIN = 200  # records
 
@@ -53,6 +58,26 @@ def read_trace(
     if not len(builder):
         raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *builder.notes()]))
     return builder.finish()
+
+
+def as_trace(traffic: Traces, scenario: Scenario | None, progress: Progress) -> tuple[Trace, Scenario]:
+    """What a study was given, read if need be. A Trace comes with its own scenario by default."""
+    if not isinstance(traffic, Trace):
+        scenario = scenario or Scenario()
+        return read_trace(traffic, scenario, progress), scenario
+    scenario = scenario or traffic.read_under
+    if scenario.reading() != traffic.read_under.reading():
+        raise InputError("the trace was read under another model, rules, aliases or seed; read it under this scenario")
+    return traffic, scenario
+
+
+def on_engine(traffic: Traces, scenario: Scenario | None, default: str, progress: Progress) -> tuple[Trace, Scenario]:
+    """The same for a study of self-hosted engines, where rules that are not given are `default`."""
+    if not isinstance(traffic, Trace) and not (scenario and scenario.rules):
+        scenario = structs.replace(scenario or Scenario(), rules=default)
+    if not Catalog(scenario or traffic.read_under).on_engine:  # type: ignore[union-attr]
+        raise InputError(f"this study is of self-hosted engines: its rules must be one of {', '.join(ENGINES)}")
+    return as_trace(traffic, scenario, progress)
 
 
 def _read(opened: Opened, builder: Builder, readers: list[Reader], progress: Progress, done: int, total: int) -> None:

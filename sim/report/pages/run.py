@@ -19,6 +19,12 @@ CAUSES = {
     "lookback": "too far behind every marker",
     "longer_ttl": "a later marker has a longer TTL",
     "unexplained": "missed, though rules allow a hit",
+    "routed_away": "another replica held it",
+    "model_changed": "another model took over",
+    "params_changed": "a request parameter changed",
+    "tools_changed": "the tools changed",
+    "system_changed": "the system prompt changed",
+    "messages_changed": "an earlier message changed",
 }
 
 
@@ -103,7 +109,7 @@ def latency_table(times: dict[str, Seconds]) -> Table:
     )
 
 
-def misses_table(causes: dict[str, Loss], bill: float) -> Table:
+def misses_table(causes: dict[str, Loss], bill: float | None) -> Table:
     return Table(
         ["Misses", "requests", "tokens", "cost", ""],
         [
@@ -121,7 +127,7 @@ def _score(recorded: Recorded | None) -> list[Table]:
 
     def cells(counters: Counters) -> list[str]:
         tokens = (counters.cache_read_input_tokens, counters.cache_creation_input_tokens, counters.input_tokens)
-        return [*(f"{count:,}" for count in tokens), "-" if counters.cost is None else dollars(counters.cost)]
+        return [*(f"{count:,}" for count in tokens), dollars(counters.cost)]
 
     rows, notes = [], []
     for name, group in recorded.score.items():

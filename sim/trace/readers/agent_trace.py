@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from sim.errors import FieldError
 from sim.trace.builder import Builder, Call
 from sim.trace.readers.base import Fields, Reader
-from sim.trace.readers.mooncake import fits, misfit, well_placed
+from sim.trace.readers.mooncake import fits, misfit
 from sim.trace.usage import Name, Seconds, Tokens, Usage
 from sim.units import MICROS, Duration
 
@@ -64,7 +64,7 @@ class AgentTraceReader(Reader):
         first = Call(time=(start_us, False), line=line, session=name, route="main", scope=scope)
         self._add_entries(conversation.requests, first, conversation.block_size, "requests")
 
-        self.builder.assume(well_placed(conversation.block_size))
+        self.builder.assume_well_placed(conversation.block_size)
         self.builder.assume(
             f"Conversations have no recorded start: each begins at a uniform draw from the first {spread} "
             f"(logs.start_spread), seeded by its id and logs.seed={logs.seed}."

@@ -6,7 +6,7 @@ from msgspec import Struct
 from sim.trace.blocks import Prompt
 from sim.trace.builder import Builder, Call
 from sim.trace.readers.base import Fields, Reader
-from sim.trace.readers.mooncake import fits, misfit, well_placed
+from sim.trace.readers.mooncake import fits, misfit
 from sim.trace.usage import Name, Tokens, Usage
 
 _BLOCK_TOKENS = 16
@@ -54,5 +54,5 @@ class BailianReader(Reader):
             parent = turn.chat_id if turn.parent_chat_id < 0 else turn.parent_chat_id
             call.session = sessions[turn.chat_id] = sessions.get(parent, parent)
             self.builder.add_tip(call, tip, turn.input_length, Prompt(b"", [(depth, False)]))
-        self.builder.assume(well_placed(_BLOCK_TOKENS))
+        self.builder.assume_well_placed(_BLOCK_TOKENS)
         self._turns = []

@@ -55,7 +55,7 @@ class MooncakeReader(Reader):
 
     def end_file(self) -> None:
         self._flush(1)
-        self.builder.assume(well_placed(self._block_tokens))
+        self.builder.assume_well_placed(self._block_tokens)
         self._block_tokens = 0
 
     def _flush(self, least: int) -> None:
@@ -79,10 +79,6 @@ class MooncakeReader(Reader):
             prompt_tokens=lengths,
             output_tokens=batch["output_length"],
         )
-
-
-def well_placed(block_tokens: int) -> str:
-    return f"Hashes of {block_tokens:,}-token blocks have no markers; they replay as if markers were well placed."
 
 
 def misfit(length: int, depth: int, block_tokens: int) -> FieldError:

@@ -14,7 +14,7 @@ from sim.trace.blocks import JOINED, KINDS, MARKABLE, OPAQUE, REPLY, TIERS, Prom
 from sim.trace.builder import Call
 from sim.trace.native_format import Block, Line
 from sim.trace.readers.base import Fields, Reader
-from sim.trace.readers.mooncake import fits, misfit, well_placed
+from sim.trace.readers.mooncake import fits, misfit
 from sim.trace.usage import NO_USAGE
 from sim.units import MAX_TOKENS
 
@@ -74,7 +74,7 @@ class NativeReader(Reader):
             raise FieldError("block_tokens" if each is None else "prompt_tokens", "is missing")
         if not fits(prompt_tokens, len(ids), each):
             raise misfit(prompt_tokens, len(ids), each)
-        self.builder.assume(well_placed(each))
+        self.builder.assume_well_placed(each)
         self.builder.add_hashes(call, ids, each, prompt_tokens)
 
     def _decode_with_extras(self, record: bytes) -> Line:

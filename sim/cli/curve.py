@@ -1,0 +1,38 @@
+from typing import Annotated
+
+from typer import Option
+
+import sim
+from sim.cli.options import Config, Json, ModelName, RulesName, Set, Traces, listed, progress_bar
+
+
+def curve(
+    traces: Traces,
+    capacity: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Sizes to list: tokens such as 3M, or with --model 64GiB.")
+    ] = None,
+    ttl: Annotated[list[str] | None, Option(metavar="A,B", help="TTLs to list, such as 5m,1h.")] = None,
+    policy: Annotated[list[str] | None, Option(metavar="A,B", help="lru (the default), fifo, optimal.")] = None,
+    warmup: Annotated[
+        str | None, Option(metavar="10m|20%", help="Fill the cache with this much first, without counting it.")
+    ] = None,
+    as_json: Json = False,
+    model: ModelName = None,
+    rules: RulesName = None,
+    config: Config = None,
+    set: Set = None,
+) -> None:
+    """The hit rate at every cache size and every TTL.
+
+    \b
+    Examples:
+      sim curve traces/support-bot.jsonl --model llama-3.1-70b
+      sim curve traces/support-bot.jsonl --capacity 20k,50k --ttl 1m,5m --policy lru,fifo,optimal
+    """
+    from sim.cli.output import show
+
+    scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
+    policies = [name.lower() for name in listed(policy)] or ["lru"]
+    with progress_bar() as progress:
+        result = sim.curve(traces, scenario, listed(capacity), listed(ttl), policies, warmup, progress)
+    show("curve", result, as_json)

@@ -1,0 +1,51 @@
+from typing import Annotated
+
+from typer import Option
+
+import sim
+from sim.cli.options import (
+    Config,
+    Json,
+    ModelName,
+    ProfileName,
+    RulesName,
+    Scheduler,
+    Set,
+    Traces,
+    listed,
+    progress_bar,
+)
+
+
+def plan(
+    traces: Traces,
+    ttft: Annotated[list[str], Option(metavar="p90=1s", help="The target for time to first token.")],
+    itl: Annotated[list[str] | None, Option(metavar="p90=50ms", help="A target for time between tokens.")] = None,
+    gpu: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="a100, h100 (the default), h200, b200, l40s, rtx-pro-6000 or profile files."),
+    ] = None,
+    max_gpus: Annotated[int, Option(min=1, max=4096, help="The largest fleet to try.")] = 256,
+    as_json: Json = False,
+    model: ModelName = None,
+    rules: RulesName = None,
+    profile: ProfileName = None,
+    config: Config = None,
+    set: Set = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """The cheapest fleet that meets a latency target.
+
+    It searches replicas, tensor parallelism, router and host memory, except those that you set.
+
+    \b
+    Examples:
+      sim plan traces/batch-eval.jsonl --model llama-3.1-8b --gpu h100,h200 --ttft p90=1s
+      sim plan calls.jsonl --model qwen3-32b --ttft p99=5s --itl p90=40ms --set fleet.traffic_scale=3
+    """
+    from sim.cli.output import show
+
+    scenario = sim.Scenario.load(config, set or (), model=model, rules=rules, profile=profile)
+    with progress_bar() as progress:
+        result = sim.plan(traces, scenario, listed(gpu), listed(ttft), listed(itl), max_gpus, scheduler, progress)
+    show("plan", result.summary, as_json)

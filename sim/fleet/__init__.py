@@ -1,0 +1,1 @@
+"""Self-hosted engines: replicas, their memory and their routers."""

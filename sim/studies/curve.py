@@ -1,0 +1,177 @@
+"""The hit rate at every cache size and every TTL."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from msgspec import Struct, structs
+
+from sim import _core
+from sim.errors import InputError, shown
+from sim.fleet.hardware import GIB, Hardware, Serving
+from sim.latency.model_config import find_shape
+from sim.progress import Progress, silent
+from sim.scenario import Scenario
+from sim.studies.reuses import Ints, Reuses
+from sim.studies.rows import describe_counts
+from sim.trace.compiled import Trace
+from sim.trace.load import Traces, on_engine
+from sim.trace.pages import page_size
+from sim.units import MICROS, Capacity, Count, Duration, counted, parse_option
+
+_SHARES = (50, 90, 99)
+_TTLS_S = (10, 30, 60, 300, 900, 1800, 3600, 6 * 3600, 86_400)
+_FINE_POINTS = 120
+
+
+class AtCapacity(Struct, omit_defaults=True):
+    policy: str
+    tokens: int
+    hit_rate: float
+    hit_tokens: int
+    gib: float | None = None
+    gpu_seconds_saved: float | None = None
+
+
+class AtTtl(Struct, omit_defaults=True):
+    seconds: float
+    hit_rate: float
+    hit_tokens: int
+    mean_tokens: float  # held
+    peak_tokens: int
+    peak_gib: float | None = None
+
+
+class Curve(Struct, kw_only=True):
+    """The figures of `sim curve --json`. docs/results.md defines each."""
+
+    requests: int
+    prompt_tokens: int
+    ceiling: float
+    distinct_tokens: int
+    knee: AtCapacity | None
+    reaches: dict[str, AtCapacity]  # the least LRU size for a percentage of the ceiling
+    capacity: list[AtCapacity]
+    ttl: list[AtTtl]
+    lru_curve: list[tuple[int, float]]  # tokens and hit rate
+    ttl_curve: list[tuple[float, float, float]]  # seconds, hit rate and mean tokens held
+    assumptions: list[str]
+
+
+def curve(
+    traffic: Traces,
+    scenario: Scenario | None = None,
+    capacities: Iterable[object] = (),
+    ttls: Iterable[object] = (),
+    policies: Sequence[str] = ("lru",),
+    warmup: object = None,
+    progress: Progress = silent,
+) -> Curve:
+    """Capacities are tokens (`3M`) or, given a model, bytes (`64GiB`). `warmup` is `10m` or `20%`.
+
+    Raises InputError.
+    """
+    if unknown := [policy for policy in policies if policy not in _core.POLICIES]:
+        raise InputError(f"--policy {shown(unknown[0])}: expected {', '.join(_core.POLICIES)}")
+    sizes = [parse_option(Capacity, size, "--capacity") for size in capacities]
+    lives = [parse_option(Duration, ttl, "--ttl") for ttl in ttls]
+    trace, scenario = on_engine(traffic, scenario, "sglang", progress)  # whose page is one token
+    serving = Serving.of(trace, scenario)
+    page_tokens = page_size(trace, scenario.fleet.page_tokens or serving.engine.page_tokens)
+    progress("Finding reuses", 0, 0)
+    reuses = Reuses(trace, page_tokens, _warm_requests(trace, warmup))
+    worth = _Worth(serving, scenario) if find_shape(scenario.latency.model or scenario.model or "") else None
+    if not worth and any(size.in_bytes for size in sizes):
+        raise InputError("--capacity: a size in bytes needs a --model of known shape, such as llama-3.1-8b")
+
+    def at_capacity(policy: str, tokens: int) -> AtCapacity:
+        progress(f"Replaying {policy}", 0, 0)
+        pages = tokens // page_tokens
+        if policy == "lru" and not worth:
+            hit_tokens = int(reuses.lru_hits(pages))
+            return AtCapacity(policy, tokens, reuses.rate(hit_tokens), hit_tokens)
+        hits = reuses.by_request(policy, pages)
+        point = AtCapacity(policy, tokens, reuses.rate(hits.sum()), int(hits.sum()))
+        return worth.added(point, reuses.prompt, hits) if worth else point
+
+    def at_ttl(seconds: float) -> AtTtl:
+        hits, mean = reuses.at_ttl(round(seconds * MICROS))
+        peak = _core.peak_pages(reuses.all, reuses.times, round(seconds * MICROS)) * page_tokens
+        return AtTtl(seconds, reuses.rate(hits), int(hits), float(mean), peak, worth.gib(peak) if worth else None)
+
+    most, span_s = reuses.least_for(1), int(reuses.times[-1] - reuses.times[0]) / MICROS
+    fine = np.unique(np.geomspace(1, max(most, 1), 8 * _FINE_POINTS).round().astype(np.int64))
+    chosen = [worth.tokens(size) if worth else int(size) for size in sizes] or _round_sizes(most * page_tokens)
+    fine_ttls = np.geomspace(1, max(span_s * 1.01, 10), _FINE_POINTS)
+    ttl_hits, ttl_means = reuses.at_ttl((fine_ttls * MICROS).astype(np.int64))
+    shown_sizes = fine[fine * 3000 >= most][::-4][::-1]
+    return Curve(
+        requests=len(trace) - reuses.first,
+        prompt_tokens=reuses.prompt_tokens,
+        ceiling=reuses.rate(reuses.lru_hits(most)),
+        distinct_tokens=reuses.distinct_pages * page_tokens,
+        knee=at_capacity("lru", reuses.knee(fine) * page_tokens) if most else None,
+        reaches={
+            str(share): at_capacity("lru", reuses.least_for(share / 100) * page_tokens) for share in _SHARES if most
+        },
+        capacity=[at_capacity(policy, tokens) for policy in policies for tokens in chosen],
+        ttl=[at_ttl(float(seconds)) for seconds in lives or _TTLS_S[: np.searchsorted(_TTLS_S, span_s, "right") + 1]],
+        lru_curve=[(pages * page_tokens, reuses.rate(reuses.lru_hits(pages))) for pages in shown_sizes.tolist()],
+        ttl_curve=list(zip(fine_ttls.tolist(), map(reuses.rate, ttl_hits), ttl_means.tolist(), strict=True)),
+        assumptions=[
+            *trace.assumptions,
+            *describe_counts(trace, trace.sent_tokens() > 0, billed=False),
+            f"One cache in pages of {counted(page_tokens, 'token')} serves requests one at a time, with no minimum.",
+            f"The first {counted(reuses.first, 'request')} warm it and are not counted."
+            if reuses.first
+            else "It starts cold, and every request counts (see --warmup).",
+            *(worth.assumptions if worth else []),
+        ],
+    )
+
+
+class _Worth:
+    """Tokens as bytes and as GPU time, for a model of known shape."""
+
+    def __init__(self, serving: Serving, scenario: Scenario) -> None:
+        # The weights need not fit: only the time of a prefill is wanted.
+        hardware = Hardware.of(
+            serving, structs.replace(scenario, fleet=structs.replace(scenario.fleet, kv_tokens=Count(0)))
+        )
+        self._steps, self._gpus = hardware.steps(), hardware.tensor_parallel
+        self._bytes = serving.shape.kv_bytes_per_token(1, hardware.kv_element_bytes)
+        self.assumptions = [
+            f"A token of {serving.shape.name} takes {self._bytes:,} bytes. "
+            f"GPU time is of lone prefills on {self._gpus} x {hardware.gpu}."
+        ]
+
+    def gib(self, tokens: int) -> float:
+        return tokens * self._bytes / GIB
+
+    def tokens(self, size: Capacity) -> int:
+        return size // self._bytes if size.in_bytes else int(size)
+
+    def added(self, point: AtCapacity, prompt: Ints, hits: Ints) -> AtCapacity:
+        prompt, hits = prompt[hits > 0], hits[hits > 0]
+        saved = self._steps.seconds(0, prompt, 1) - self._steps.seconds(hits, prompt - hits, 1)
+        return structs.replace(point, gib=self.gib(point.tokens), gpu_seconds_saved=float(saved.sum()) * self._gpus)
+
+
+def _warm_requests(trace: Trace, warmup: object) -> int:
+    if warmup is None:
+        return 0
+    if percent := re.fullmatch(r"(\d{1,3}(?:\.\d+)?) *%", str(warmup).strip()):
+        count = round(len(trace) * float(percent[1]) / 100)
+    else:
+        times = trace.requests["time_us"]
+        count = int(np.searchsorted(times, times[0] + parse_option(Duration, warmup, "--warmup").micros))
+    if count >= len(trace):
+        raise InputError(f"--warmup {shown(warmup)} leaves no request to count")
+    return count
+
+
+def _round_sizes(most: int) -> list[int]:
+    """Up to seven of 1, 3, 10, 30 and so on, ending with the first that holds everything reused."""
+    sizes = [digit * 10**power for power in range(3, 16) for digit in (1, 3)]
+    return sizes[: bisect_left(sizes, most) + 1][-7:]
