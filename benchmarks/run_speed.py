@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import SIM, measure, report
+from harness import DATA, SIM, measure, report
 from inputs import agent_bodies, repeated_mooncake
 
 
@@ -22,7 +22,12 @@ def main() -> bool:
             growth = large.cpu_s / small.cpu_s
             print(f"Ten times the input takes {growth:.1f} times as long.")
             met &= growth <= 12
-    return met
+    files = sorted((DATA / "agent-traces").iterdir())
+    agents = measure([*SIM, "run", *files], files)
+    start_up_s = measure([*SIM, "run", files[0].with_name("trace_0460.json.gz")], files[:1]).cpu_s  # the smallest
+    beyond = (agents.cpu_s - start_up_s) / agents.yardstick_s
+    print(f"Agent traces: {agents.cpu_s:.2f} s, of which {start_up_s:.2f} start-up; {beyond:.2f} yardsticks, target 2")
+    return met and beyond <= 2
 
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ private:
 // of spans with the latest touch on top, and a touch pops what it covers.
 class LastTouch {
 public:
-    explicit LastTouch(int32_t strands) : tops_(strands, -1) {}
+    explicit LastTouch(const Paths& paths) : tops_(paths.strands, -1) { spans_.reserve(paths.first[paths.requests]); }
 
     // Calls `covered(from, to, earlier request)` for each span that this run takes over, head first.
     template <class Callback>

@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <unordered_map>
 #include <vector>
 
 namespace sim {
@@ -172,19 +171,47 @@ private:
         int32_t end() const { return parent.depth + static_cast<int32_t>(ids.size()); }
     };
 
+    // A slot of the open-addressed table of branches. Its key, the fork and the first id, is in the strand itself,
+    // and `check` is enough of that key's hash to place the slot and to pass over most others unread.
+    struct Branch {
+        uint32_t check;
+        int32_t strand = -1;
+    };
+
     // Identity is (parent, id), because some formats do not chain their hashes.
-    struct Edge {
-        int32_t strand, depth;
-        uint64_t id;
-        bool operator==(const Edge& o) const { return strand == o.strand && depth == o.depth && id == o.id; }
-    };
-    struct EdgeHash {
-        size_t operator()(const Edge& e) const noexcept {
-            uint64_t node = uint64_t(uint32_t(e.strand)) << 32 | uint32_t(e.depth);
-            uint64_t mixed = (node * 0x9e3779b97f4a7c15 ^ e.id) * 0xbf58476d1ce4e5b9;
-            return mixed ^ mixed >> 32;
+    static uint32_t hash(Node at, uint64_t id) {
+        const uint64_t node = uint64_t(uint32_t(at.strand)) << 32 | uint32_t(at.depth);
+        const uint64_t mixed = (node * 0x9e3779b97f4a7c15 ^ id) * 0xbf58476d1ce4e5b9;
+        return uint32_t((mixed ^ mixed >> 32) * 0x94d049bb133111eb >> 32);
+    }
+
+    int32_t find_branch(Node at, uint64_t id) const {
+        const uint32_t check = hash(at, id);
+        for (size_t slot = check;; ++slot) {
+            const Branch& branch = branches_[slot & (branches_.size() - 1)];
+            if (branch.strand < 0) return -1;
+            if (branch.check != check) continue;
+            const Strand& strand = strands_[branch.strand];
+            if (strand.parent.strand == at.strand && strand.parent.depth == at.depth && strand.ids[0] == id)
+                return branch.strand;
         }
-    };
+    }
+
+    void add_branch(Branch branch) {
+        if (2 * strands_.size() > branches_.size()) {
+            std::vector<Branch> old(4 * branches_.size());
+            old.swap(branches_);
+            for (const Branch& kept : old)
+                if (kept.strand >= 0) place(kept);
+        }
+        place(branch);
+    }
+
+    void place(Branch branch) {
+        size_t slot = branch.check;
+        while (branches_[slot & (branches_.size() - 1)].strand >= 0) ++slot;
+        branches_[slot & (branches_.size() - 1)] = branch;
+    }
 
     size_t index(Node at) const { return at.depth - strands_[at.strand].parent.depth - 1; }
     bool sized(Node at) const { return at.depth <= strands_[at.strand].sized; }
@@ -193,9 +220,9 @@ private:
     bool descend(Node& at, uint64_t id) const {
         const Strand& strand = strands_[at.strand];
         if (at.depth >= strand.end() || strand.ids[at.depth - strand.parent.depth] != id) {
-            auto branch = branches_.find({at.strand, at.depth, id});
-            if (branch == branches_.end()) return false;
-            at.strand = branch->second;
+            const int32_t branch = find_branch(at, id);
+            if (branch < 0) return false;
+            at.strand = branch;
         }
         ++at.depth;
         return true;
@@ -205,7 +232,7 @@ private:
     Strand& grow(Node& at, uint64_t first_id) {
         const Strand& old = strands_[at.strand];
         if (at.depth < old.end()) {
-            branches_.emplace(Edge{at.strand, at.depth, first_id}, size());
+            add_branch({hash(at, first_id), size()});
             strands_.push_back({at, old.block_tokens, 0, old.joins_tool_runs, {}, {}});
             at.strand = size() - 1;
         }
@@ -213,7 +240,7 @@ private:
     }
 
     std::vector<Strand> strands_;
-    std::unordered_map<Edge, int32_t, EdgeHash> branches_;
+    std::vector<Branch> branches_ = std::vector<Branch>(16);
     bool restated_ = false;  // some block was given two sizes
 };
 

@@ -36,6 +36,7 @@ BoundPaths paths_in(const PrefixTree& tree, const Array<int64_t>& tips, Tokens p
     require(page_tokens > 0 && tips.size() == known.size() && tips.size() == pages.size(), "columns differ in length");
     std::vector<Run> runs;
     std::vector<int64_t> first{0};
+    runs.reserve(4 * tips.size()), first.reserve(tips.size() + 1);
     for (int32_t i = 0; i < tips.size(); ++i) {
         append_path(tree, unpack(tree, tips.data()[i]), page_tokens, known.data()[i], pages.data()[i], tree.size() + i, runs);
         first.push_back(int64_t(runs.size()));
@@ -61,15 +62,40 @@ Array<int32_t> hit_pages(const BoundPaths& bound, const std::string& policy_name
     return owning(std::move(hits));
 }
 
-int64_t peak_pages_at(const Array<Reuse>& reuses, const Array<Micros>& times, Micros ttl) {
-    for (const Reuse* r = reuses.data(); r != reuses.data() + reuses.size(); ++r)
-        require(r->earlier >= 0 && r->earlier < r->request && r->request <= times.size(), "not reuses of these times");
-    return peak_pages(reuses.data(), reuses.size(), times.data(), int32_t(times.size()), ttl);
-}
+// A trace's reuses, with the columns that turn them into curves.
+struct BoundReuses {
+    const Paths& paths;
+    std::vector<Reuse> all;
+    std::vector<Micros> times;
+    Array<Tokens> prompt_tokens;
+    Tokens page_tokens;
+    int32_t first;
+
+    BoundReuses(const BoundPaths& bound, const Array<Micros>& times_, Array<Tokens> prompts, Tokens page, int32_t first_)
+        : paths(bound.paths), all(find_reuses(paths)), times(copied(times_)), prompt_tokens(std::move(prompts)),
+          page_tokens(page), first(first_) {
+        require(times_.size() == paths.requests && prompt_tokens.size() == paths.requests, "a time and a size per path");
+    }
+
+    // Where each counted reuse's ramp in the LRU curve begins and ends, and for a short one, its top and shortfall.
+    py::tuple ramps() const {
+        std::vector<int64_t> feet, tops, short_tops, shortfalls;
+        feet.reserve(all.size()), tops.reserve(all.size());
+        for (const Reuse& reuse : all) {
+            if (reuse.request < first || reuse.request == paths.requests) continue;
+            feet.push_back(reuse.distance), tops.push_back(reuse.distance + reuse.pages);
+            if (const Tokens tokens = shortfall(reuse, prompt_tokens.data(), page_tokens))
+                short_tops.push_back(tops.back()), shortfalls.push_back(tokens);
+        }
+        return py::make_tuple(owning(std::move(feet)), owning(std::move(tops)), owning(std::move(short_tops)),
+                              owning(std::move(shortfalls)));
+    }
+};
 
 void bind_curve(py::module_& m) {
     PYBIND11_NUMPY_DTYPE(Run, strand, from, to);
     PYBIND11_NUMPY_DTYPE(Reuse, distance, pages, depth, earlier, request);
+    PYBIND11_NUMPY_DTYPE(AtTtl, hit_tokens, page_micros);
     py::list policies;
     for (const auto& policy : kPolicies) policies.append(policy.first);
     m.attr("POLICIES") = py::tuple(policies);
@@ -85,7 +111,19 @@ void bind_curve(py::module_& m) {
         .def("__reduce__", [](const BoundPaths& self) {
             return py::make_tuple(py::type::of<BoundPaths>(), py::make_tuple(self.runs, self.first, self.paths.strands));
         });
-    m.def("peak_pages", peak_pages_at);
+
+    py::class_<BoundReuses>(m, "Reuses")
+        .def(py::init<const BoundPaths&, const Array<Micros>&, Array<Tokens>, Tokens, int32_t>(), py::keep_alive<1, 2>())
+        .def_property_readonly("all", [](const py::object& self) {
+            const auto& all = self.cast<const BoundReuses&>().all;
+            return Array<Reuse>(all.size(), all.data(), self);
+        })
+        .def("ramps", &BoundReuses::ramps)
+        .def("at_ttls", [](const BoundReuses& self, const std::vector<Micros>& ttls) {
+            require(std::is_sorted(ttls.begin(), ttls.end()), "TTLs must ascend");
+            return owning(at_ttls(self.all, self.times, self.prompt_tokens.data(), self.page_tokens, self.first, ttls));
+        })
+        .def("peak_pages", [](const BoundReuses& self, Micros ttl) { return peak_pages(self.paths, self.all, self.times, ttl); });
 }
 
 }  // namespace sim::bindings

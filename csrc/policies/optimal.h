@@ -9,7 +9,7 @@ namespace sim {
 class Optimal : public Policy {
 public:
     explicit Optimal(const Paths& paths) : ends_(paths.requests + 1) {
-        LastTouch next(paths.strands);
+        LastTouch next(paths);
         for (int32_t request = paths.requests - 1; request >= 0; --request) {
             for (const Run& run : paths.of(request))
                 next.touch(run, request, [&](int32_t, int32_t to, int32_t later) { spans_.push_back({-later, to}); });

@@ -38,4 +38,4 @@ def run(
     if requests:
         check_not_input(requests, result.trace.files)
         write_table(result.requests(), requests)
-    show("fleet_run" if result.trace.on_engine else "run", result.summary, as_json)
+    show("fleet_run" if result.trace.on_engine else "hosted_run", result.summary, as_json)

@@ -13,8 +13,8 @@ from sim.fleet.hardware import Hardware, Serving
 from sim.fleet.replay import FleetReplay, Floats, refusals, replay_fleet
 from sim.fleet.traffic import Traffic
 from sim.scenario import Scenario
+from sim.studies.figures import Seconds
 from sim.studies.fleet_run import hit_rate
-from sim.studies.ledger import Seconds
 from sim.units import Duration, parse_option
 
 Changes = dict[str, Any]  # to the fleet settings

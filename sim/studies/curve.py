@@ -1,7 +1,7 @@
 """The hit rate at every cache size and every TTL."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -15,9 +15,8 @@ from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.studies.reuses import Ints, Reuses
 from sim.studies.rows import describe_counts
-from sim.trace.compiled import Trace
 from sim.trace.load import Traces, on_engine
-from sim.trace.pages import page_size
+from sim.trace.pages import page_size, prompt_paths
 from sim.units import MICROS, Capacity, Count, Duration, counted, parse_option
 
 _SHARES = (50, 90, 99)
@@ -80,7 +79,10 @@ def curve(
     serving = Serving.of(trace, scenario)
     page_tokens = page_size(trace, scenario.fleet.page_tokens or serving.engine.page_tokens)
     progress("Finding reuses", 0, 0)
-    reuses = Reuses(trace, page_tokens, _warm_requests(trace, warmup))
+    paths, times, sent = prompt_paths(trace, page_tokens), trace.requests["time_us"].copy(), trace.sent_tokens()
+    of_trace = [*trace.assumptions, *describe_counts(trace, sent > 0, billed=False)]
+    del trace  # its tree is most of the memory
+    reuses = Reuses(paths, page_tokens, times, sent, _warm_requests(times, warmup))
     worth = _Worth(serving, scenario) if find_shape(scenario.latency.model or scenario.model or "") else None
     if not worth and any(size.in_bytes for size in sizes):
         raise InputError("--capacity: a size in bytes needs a --model of known shape, such as llama-3.1-8b")
@@ -96,18 +98,18 @@ def curve(
         return worth.added(point, reuses.prompt, hits) if worth else point
 
     def at_ttl(seconds: float) -> AtTtl:
-        hits, mean = reuses.at_ttl(round(seconds * MICROS))
-        peak = _core.peak_pages(reuses.all, reuses.times, round(seconds * MICROS)) * page_tokens
-        return AtTtl(seconds, reuses.rate(hits), int(hits), float(mean), peak, worth.gib(peak) if worth else None)
+        (hits, mean), peak = by_ttl[seconds], reuses.peak_tokens(seconds)
+        return AtTtl(seconds, reuses.rate(hits), hits, mean, peak, worth.gib(peak) if worth else None)
 
-    most, span_s = reuses.least_for(1), int(reuses.times[-1] - reuses.times[0]) / MICROS
+    most, span_s = reuses.least_for(1), reuses.span_us / MICROS
     fine = np.unique(np.geomspace(1, max(most, 1), 8 * _FINE_POINTS).round().astype(np.int64))
     chosen = [worth.tokens(size) if worth else int(size) for size in sizes] or _round_sizes(most * page_tokens)
-    fine_ttls = np.geomspace(1, max(span_s * 1.01, 10), _FINE_POINTS)
-    ttl_hits, ttl_means = reuses.at_ttl((fine_ttls * MICROS).astype(np.int64))
+    fine_ttls = np.geomspace(1, max(span_s * 1.01, 10), _FINE_POINTS).tolist()
+    listed_ttls = list(map(float, lives or _TTLS_S[: bisect_right(_TTLS_S, span_s) + 1]))
+    by_ttl = dict(zip(fine_ttls + listed_ttls, reuses.at_ttls(fine_ttls + listed_ttls), strict=True))
     shown_sizes = fine[fine * 3000 >= most][::-4][::-1]
     return Curve(
-        requests=len(trace) - reuses.first,
+        requests=len(reuses.prompt),
         prompt_tokens=reuses.prompt_tokens,
         ceiling=reuses.rate(reuses.lru_hits(most)),
         distinct_tokens=reuses.distinct_pages * page_tokens,
@@ -116,12 +118,11 @@ def curve(
             str(share): at_capacity("lru", reuses.least_for(share / 100) * page_tokens) for share in _SHARES if most
         },
         capacity=[at_capacity(policy, tokens) for policy in policies for tokens in chosen],
-        ttl=[at_ttl(float(seconds)) for seconds in lives or _TTLS_S[: np.searchsorted(_TTLS_S, span_s, "right") + 1]],
+        ttl=list(map(at_ttl, listed_ttls)),
         lru_curve=[(pages * page_tokens, reuses.rate(reuses.lru_hits(pages))) for pages in shown_sizes.tolist()],
-        ttl_curve=list(zip(fine_ttls.tolist(), map(reuses.rate, ttl_hits), ttl_means.tolist(), strict=True)),
+        ttl_curve=[(seconds, reuses.rate(by_ttl[seconds][0]), by_ttl[seconds][1]) for seconds in fine_ttls],
         assumptions=[
-            *trace.assumptions,
-            *describe_counts(trace, trace.sent_tokens() > 0, billed=False),
+            *of_trace,
             f"One cache in pages of {counted(page_tokens, 'token')} serves requests one at a time, with no minimum.",
             f"The first {counted(reuses.first, 'request')} warm it and are not counted."
             if reuses.first
@@ -158,15 +159,14 @@ class _Worth:
         return structs.replace(point, gib=self.gib(point.tokens), gpu_seconds_saved=float(saved.sum()) * self._gpus)
 
 
-def _warm_requests(trace: Trace, warmup: object) -> int:
+def _warm_requests(times: Ints, warmup: object) -> int:
     if warmup is None:
         return 0
     if percent := re.fullmatch(r"(\d{1,3}(?:\.\d+)?) *%", str(warmup).strip()):
-        count = round(len(trace) * float(percent[1]) / 100)
+        count = round(len(times) * float(percent[1]) / 100)
     else:
-        times = trace.requests["time_us"]
         count = int(np.searchsorted(times, times[0] + parse_option(Duration, warmup, "--warmup").micros))
-    if count >= len(trace):
+    if count >= len(times):
         raise InputError(f"--warmup {shown(warmup)} leaves no request to count")
     return count
 

@@ -14,7 +14,7 @@ from sim.latency.first_token import beyond_range
 from sim.progress import Progress
 from sim.replay import REJECTED
 from sim.scenario import Cache, Client, Scenario
-from sim.studies.ledger import Loss, Seconds, losses_by_cause, ratio
+from sim.studies.figures import Loss, Seconds, losses_by_cause, ratio
 from sim.studies.rows import describe_counts, request_table
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.units import counted

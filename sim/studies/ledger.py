@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct
 
-from sim import _core
 from sim.billing import Floats, Ints, Rates
 from sim.replay import Replay
+from sim.studies.figures import ratio
 from sim.trace.compiled import Trace
 
 
@@ -19,40 +19,6 @@ class Bill(Struct):
     write: float
     input: float
     output: float
-
-
-class Seconds(Struct):
-    """None where there are no requests to time."""
-
-    requests: int
-    mean: float | None = None
-    p50: float | None = None
-    p90: float | None = None
-    p99: float | None = None
-
-    @classmethod
-    def of(cls, seconds: Floats) -> "Seconds":
-        seconds = seconds[~np.isnan(seconds)]
-        if not len(seconds):
-            return cls(0)
-        return cls(len(seconds), float(seconds.mean()), *np.percentile(seconds, [50, 90, 99]).tolist())
-
-
-class Loss(Struct):
-    requests: int
-    tokens: int  # sent before, and not read
-    cost: float | None  # paid for them beyond the price of a read
-
-
-def losses_by_cause(cause: Ints, tokens: Ints, cost: Floats | None) -> dict[str, Loss]:
-    """Dearest first."""
-    counts, lost, costs = (
-        np.bincount(cause, weights).tolist() for weights in (None, tokens, tokens if cost is None else cost)
-    )
-    order = sorted(np.flatnonzero(counts).tolist(), key=lambda code: -costs[code])
-    return {
-        _core.CAUSES[code]: Loss(counts[code], int(lost[code]), None if cost is None else costs[code]) for code in order
-    }
 
 
 class Group(Struct):
@@ -70,10 +36,6 @@ class Group(Struct):
     read_to_write: float | None
     cost: float
     cost_uncached: float
-
-
-def ratio(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
 
 
 @dataclass(frozen=True)

@@ -1,58 +1,51 @@
 """A trace's reuses, arranged so that the hits at any LRU size or TTL are a look-up."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.studies.ledger import ratio
-from sim.trace.compiled import Trace
-from sim.trace.pages import prompt_paths
+from sim import _core
+from sim.studies.figures import ratio
+from sim.units import MICROS
 
 Ints = NDArray[np.int64]
 
 
 class _Sums:
-    """Sums over the weighted points below a limit, for any limit."""
+    """Sums over the points below a limit, for any limit."""
 
-    def __init__(self, points: Ints, *weights: NDArray[Any]) -> None:
-        order = np.argsort(points) if weights else None
-        self._points = np.sort(points) if order is None else points[order]
-        self._sums = [np.append(0, column.cumsum()) for column in [w[order] for w in weights] or [self._points]]
+    def __init__(self, points: Ints, weights: Ints | None = None) -> None:
+        """By default a point is its own weight. Sorts `points` in place."""
+        weights = points if weights is None else weights[np.argsort(points)]
+        points.sort()
+        self.points, self._sums = points, np.zeros(len(points) + 1, np.int64)
+        weights.cumsum(out=self._sums[1:])
 
-    def below(self, limit: Any) -> Any:
-        """How many there are, then the sum of each weight, or else of the points themselves."""
-        count = np.searchsorted(self._points, limit)
-        return count, *(sums[count] for sums in self._sums)
+    def below(self, limit: Any) -> tuple[Any, Any]:
+        """How many there are, and their weight."""
+        count = np.searchsorted(self.points, limit)
+        return count, self._sums[count]
 
 
 class Reuses:
     """Requests before `first` warm the cache, and their hits do not count."""
 
-    def __init__(self, trace: Trace, page_tokens: int, first: int) -> None:
-        self.first, self.page_tokens = first, page_tokens
-        self.times, sent = np.ascontiguousarray(trace.requests["time_us"]), trace.sent_tokens()
+    def __init__(self, paths: _core.Paths, page_tokens: int, times: Ints, sent: Ints, first: int) -> None:
+        self.first, self.page_tokens, self.span_us = first, page_tokens, int(times[-1] - times[0])
         self.prompt, self.prompt_tokens = sent[first:], int(sent[first:].sum())
-        self._paths = prompt_paths(trace, page_tokens)
-        self.all = self._paths.reuses()
-        start, end = np.searchsorted(self.all["request"], [first, len(trace)]).tolist()
-        self._counted = reads = self.all[start:end]
-        self.distinct_pages = int(self.all["pages"][end:].sum())
+        self._paths = paths
+        self._reuses = _core.Reuses(self._paths, times, sent, page_tokens, first)
+        found = self._reuses.all
+        start, end = (bisect_left(found["request"], request) for request in (first, len(times)))
+        self._counted, self.distinct_pages = found[start:end], int(found["pages"][end:].sum())
 
         # Each reuse is a ramp in the LRU curve. One that ends in a short block overshoots at its top.
-        tops = reads["distance"] + reads["pages"]
-        overshoot = (reads["depth"].astype(np.int64) * page_tokens - sent[reads["request"]]).clip(0)
-        self._feet, self._tops = _Sums(reads["distance"]), _Sums(tops)
-        self._overshoots = _Sums(tops[overshoot > 0], overshoot[overshoot > 0])
+        feet, tops, *short = self._reuses.ramps()
+        self._feet, self._tops, self._overshoots = _Sums(feet), _Sums(tops), _Sums(*short)
         self._most = int(tops.max(initial=0))
-
-        # A page is held until its next use, the end of the trace or its expiry.
-        gaps = np.append(self.times, self.times[-1])[self.all["request"]] - self.times[self.all["earlier"]]
-        tokens = self.all["pages"].astype(np.int64) * page_tokens
-        self._by_gap = _Sums(gaps[start:end], tokens[start:end] - overshoot)
-        self._held = _Sums(gaps, tokens, tokens * gaps.astype(float))
-        self._touched = int(tokens.sum())
 
     def rate(self, hit_tokens: Any) -> float:
         return ratio(hit_tokens, self.prompt_tokens) or 0.0
@@ -73,17 +66,23 @@ class Reuses:
         sizes = np.append(sizes[sizes < end], end)[::-1]
         return int(sizes[np.argmax(self.lru_hits(sizes) - sizes / end * self.lru_hits(end))])
 
-    def at_ttl(self, ttl_us: Any) -> tuple[Any, Any]:
+    def at_ttls(self, seconds: Sequence[float]) -> list[tuple[int, float]]:
         """The tokens that hit, and the mean held."""
-        _, renewed, token_us = self._held.below(ttl_us)
-        span_us = int(self.times[-1] - self.times[0])
-        mean = (token_us + (self._touched - renewed) * np.asarray(ttl_us, float)) / max(span_us, 1)
-        return self._by_gap.below(ttl_us)[1], mean
+        ascending = sorted(seconds)
+        found = dict(
+            zip(ascending, self._reuses.at_ttls([round(ttl * MICROS) for ttl in ascending]).tolist(), strict=True)
+        )
+        return [(found[ttl][0], found[ttl][1] * self.page_tokens / max(self.span_us, 1)) for ttl in seconds]
+
+    def peak_tokens(self, seconds: float) -> int:
+        return self._reuses.peak_pages(round(seconds * MICROS)) * self.page_tokens
 
     def by_request(self, policy: str, pages: int) -> Ints:
         if policy == "lru":
             reads = self._counted
-            hits = np.bincount(reads["request"], (pages - reads["distance"]).clip(0, reads["pages"]), len(self.times))
+            hits = np.bincount(
+                reads["request"], (pages - reads["distance"]).clip(0, reads["pages"]), self.first + len(self.prompt)
+            )
         else:
             hits = self._paths.hit_pages(policy, pages).astype(float)
         return np.minimum(hits[self.first :].astype(np.int64) * self.page_tokens, self.prompt)

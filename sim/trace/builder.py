@@ -154,7 +154,7 @@ class Builder:
     def add_like(self, call: Call, depths: NDArray[Any], **columns: NDArray[Any]) -> None:
         """Add many prompts of `depths` hashes, which differ from `call` only in `columns`."""
         self.add_tip(call, 0, 0, Prompt(b"", []))
-        rows = np.frombuffer(self._rows[-ROW.itemsize :], ROW).repeat(len(depths))
+        rows = np.frombuffer(self._rows[-ROW.itemsize :] * len(depths), ROW)
         del self._rows[-ROW.itemsize :]
         for name, values in columns.items():
             rows[name] = values

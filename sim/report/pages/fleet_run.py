@@ -1,5 +1,5 @@
 from sim.report.page import Page, Table
-from sim.report.pages.run import latency_table, misses_table
+from sim.report.pages.common import latency_table, misses_table
 from sim.report.text import dollars, percent, seconds, span
 from sim.studies.fleet_run import FleetSummary
 from sim.units import counted

@@ -2,30 +2,13 @@ import re
 from os.path import basename
 
 from sim.report.page import Page, Table
+from sim.report.pages.common import latency_table, misses_table
 from sim.report.text import dollars, percent, seconds, span
-from sim.studies.ledger import Loss, Seconds
-from sim.studies.run import Summary
+from sim.studies.hosted_run import Summary
 from sim.studies.score import Counters, Recorded
 from sim.units import counted
 
 _APART = {"warm_start": "on a warm cache", "server_tools": "with server tools"}
-CAUSES = {
-    "rejected": "the provider refuses these",
-    "below_minimum": "the prefix is too short to cache",
-    "no_marker": "no marker ends the shared prefix",
-    "race": "the entry was still being written",
-    "expired": "the entry had lapsed",
-    "evicted": "pushed out for space",
-    "lookback": "too far behind every marker",
-    "longer_ttl": "a later marker has a longer TTL",
-    "unexplained": "missed, though rules allow a hit",
-    "routed_away": "another replica held it",
-    "model_changed": "another model took over",
-    "params_changed": "a request parameter changed",
-    "tools_changed": "the tools changed",
-    "system_changed": "the system prompt changed",
-    "messages_changed": "an earlier message changed",
-}
 
 
 def page(summary: Summary) -> Page:
@@ -96,29 +79,6 @@ def _routes(summary: Summary) -> Table:
             ["all", f"{summary.requests:,}", percent(summary.hit_rate), of_eligible, per_write, dollars(summary.cost)],
         )
     return Table(["Model, route", "requests", "hit rate", "eligible", "read:write", "cost"], rows, most_rows=6)
-
-
-def latency_table(times: dict[str, Seconds]) -> Table:
-    return Table(
-        ["Latency", "requests", "mean", "p50", "p90", "p99"],
-        [
-            [name, f"{time.requests:,}", *map(seconds, (time.mean, time.p50, time.p90, time.p99))]
-            for name, time in times.items()
-            if time.requests
-        ],
-    )
-
-
-def misses_table(causes: dict[str, Loss], bill: float | None) -> Table:
-    return Table(
-        ["Misses", "requests", "tokens", "cost", ""],
-        [
-            [cause, f"{loss.requests:,}", f"{loss.tokens:,}", dollars(loss.cost, bill), CAUSES[cause]]
-            for cause, loss in causes.items()
-            if cause != "none"
-        ],
-        text_columns=(0, 4),
-    )
 
 
 def _score(recorded: Recorded | None) -> list[Table]:

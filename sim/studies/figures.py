@@ -1,0 +1,50 @@
+"""Figures that several studies report."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from sim import _core
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+
+
+class Seconds(Struct):
+    """None where there are no requests to time."""
+
+    requests: int
+    mean: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+
+    @classmethod
+    def of(cls, seconds: Floats) -> "Seconds":
+        seconds = seconds[~np.isnan(seconds)]
+        if not len(seconds):
+            return cls(0)
+        return cls(len(seconds), float(seconds.mean()), *np.percentile(seconds, [50, 90, 99]).tolist())
+
+
+class Loss(Struct):
+    requests: int
+    tokens: int  # sent before, and not read
+    cost: float | None  # paid for them beyond the price of a read
+
+
+def losses_by_cause(cause: Ints, tokens: Ints, cost: Floats | None) -> dict[str, Loss]:
+    """Dearest first."""
+    counts, lost, costs = (
+        np.bincount(cause, weights).tolist() for weights in (None, tokens, tokens if cost is None else cost)
+    )
+    order = sorted(np.flatnonzero(counts).tolist(), key=lambda code: -costs[code])
+    return {
+        _core.CAUSES[code]: Loss(counts[code], int(lost[code]), None if cost is None else costs[code]) for code in order
+    }
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None

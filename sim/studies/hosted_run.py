@@ -1,0 +1,135 @@
+"""What does this traffic read, write, cost and wait on a hosted API?"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec import Struct, structs
+from numpy.typing import NDArray
+
+from sim import _core
+from sim.billing import Rates, rates_for
+from sim.errors import InputError
+from sim.evidence import Evidence, weigh_evidence
+from sim.progress import Progress, silent
+from sim.replay import REJECTED, Replay, replay
+from sim.rules import ENGINES
+from sim.scenario import Fleet, Scenario
+from sim.studies.figures import Loss, Seconds, losses_by_cause, ratio
+from sim.studies.ledger import Bill, Group, Ledger
+from sim.studies.rows import describe_counts, request_table
+from sim.studies.score import Recorded, score
+from sim.trace.compiled import Trace
+from sim.units import MICROS
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class Summary(Struct, kw_only=True, omit_defaults=True):
+    """The figures of `sim run --json`. docs/results.md defines each."""
+
+    requests: int
+    prompt_tokens: int
+    input_tokens: int
+    cache_read_input_tokens: int
+    cache_creation_input_tokens: int
+    output_tokens: int
+    eligible_tokens: int
+    hit_rate: float
+    cost: float
+    cost_uncached: float
+    bill: Bill
+    bill_uncached: Bill
+    saving: float | None
+    prefix_saving: float | None
+    duration_s: float
+    ttft_s: Seconds
+    ttft_hit_s: Seconds
+    ttft_miss_s: Seconds
+    total_s: Seconds
+    by_model_and_route: list[Group]
+    causes: dict[str, Loss]
+    recorded: Recorded | None = None
+    assumptions: list[str]
+    skipped_lines: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class Run:
+    summary: Summary
+    trace: Trace
+    replay: Replay
+    ledger: Ledger
+
+    def requests(self) -> "pyarrow.Table":
+        """A row per request, in order of arrival."""
+        ledger, times = self.ledger, self.trace.requests["time_us"]
+        columns = {
+            "input_tokens": ledger.plain,
+            "cache_read_input_tokens": ledger.read,
+            "cache_creation_input_tokens": ledger.written,
+            "output_tokens": ledger.output,
+            "cost": ledger.cost(),
+            "ttft_s": self.replay.ttft_s,
+            "total_s": self.replay.total_s,
+            "cause": np.array(_core.CAUSES)[self.replay.outcomes["cause"]],
+        }
+        return request_table(self.trace, np.arange(len(times)), (times - times[0]) / MICROS, columns)
+
+
+def run_hosted(trace: Trace, scenario: Scenario, progress: Progress = silent) -> Run:
+    if scenario.fleet != Fleet():
+        raise InputError(f"the fleet settings need the rules of an engine: {', '.join(ENGINES)}")
+    rates = rates_for(trace, scenario, trace.requests["model"], trace.requests["prompt_tokens"])
+    evidence = weigh_evidence(trace, scenario.logs, lambda variant, known: replay(variant, Scenario(), known).outcomes)
+    replayed = replay(trace, scenario, evidence, progress)
+    ledger = Ledger.simulated(trace, replayed, rates)
+    return Run(_summarise(trace, scenario, evidence, replayed, ledger), trace, replayed, ledger)
+
+
+def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: Replay, ledger: Ledger) -> Summary:
+    rows, outcomes = trace.requests, replayed.outcomes
+    eligible = outcomes["read"] + outcomes["written_short"] + outcomes["written_long"]
+    bill, uncached = ledger.bill(), ledger.uncached().bill()
+    cost, cost_uncached = sum(structs.astuple(bill)), sum(structs.astuple(uncached))
+    prefix_uncached = float(np.sum(eligible * ledger.rates.input))
+    served, hit = outcomes["cause"] != REJECTED, ledger.read > 0
+    return Summary(
+        requests=len(trace),
+        prompt_tokens=int(ledger.prompt.sum()),
+        input_tokens=int(ledger.plain.sum()),
+        cache_read_input_tokens=int(ledger.read.sum()),
+        cache_creation_input_tokens=int(ledger.written.sum()),
+        output_tokens=int(ledger.output.sum()),
+        eligible_tokens=int(eligible.sum()),
+        hit_rate=ratio(ledger.read.sum(), ledger.prompt.sum()) or 0.0,
+        cost=cost,
+        cost_uncached=cost_uncached,
+        bill=bill,
+        bill_uncached=uncached,
+        saving=ratio(cost_uncached - cost, cost_uncached),
+        prefix_saving=ratio(cost_uncached - cost, prefix_uncached),
+        duration_s=int(rows["time_us"][-1] - rows["time_us"][0]) / MICROS,
+        ttft_s=Seconds.of(replayed.ttft_s[served]),
+        ttft_hit_s=Seconds.of(replayed.ttft_s[hit]),
+        ttft_miss_s=Seconds.of(replayed.ttft_s[served & ~hit]),
+        total_s=Seconds.of(replayed.total_s[served]),
+        by_model_and_route=ledger.by_model_and_route(trace, eligible),
+        causes=_causes(outcomes, ledger.rates),
+        recorded=score(trace, scenario, ledger, np.broadcast_to(evidence.warm_tokens, len(trace)) > 0),
+        assumptions=[
+            *trace.assumptions,
+            *describe_counts(trace, served),
+            *evidence.assumptions,
+            *replayed.assumptions,
+            *ledger.rates.assumptions,
+        ],
+        skipped_lines=trace.skipped_lines,
+    )
+
+
+def _causes(outcomes: NDArray[np.void], rates: Rates) -> dict[str, Loss]:
+    cause, lost, short, long = (outcomes[name] for name in ("cause", "lost", "lost_short", "lost_long"))
+    paid = short * rates.write + long * rates.write_long + (lost - short - long) * rates.input
+    return losses_by_cause(cause, lost, np.where(cause == REJECTED, 0, paid - lost * rates.read))
