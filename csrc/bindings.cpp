@@ -4,11 +4,13 @@
 #include "bindings/fleet.h"
 #include "bindings/hosted.h"
 #include "bindings/latency.h"
+#include "bindings/prompts.h"
 #include "bindings/trace.h"
 
 PYBIND11_MODULE(_core, m) {
     using namespace sim::bindings;
     bind_trace(m);
+    bind_prompts(m);
     bind_hosted(m);
     bind_latency(m);
     bind_curve(m);

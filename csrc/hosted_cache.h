@@ -7,7 +7,7 @@
 #include <array>
 #include <map>
 
-#include "causes.h"
+#include "changes.h"
 #include "kv_store.h"
 
 namespace sim {
@@ -48,9 +48,10 @@ struct Outcome {
 class HostedCache {
 public:
     HostedCache(const PrefixTree& tree, std::vector<Rules> rules, const Request* requests, const Marker* markers,
-                Outcome* outcomes, Tokens capacity)
-        : tree_(tree), rules_(std::move(rules)), requests_(requests), markers_(markers), outcomes_(outcomes),
-          store_(tree, capacity), unlimited_(tree, kUnlimited), sent_(tree.size()), readable_(tree.size()) {}
+                std::vector<Change> changes, Outcome* outcomes, Tokens capacity)
+        : tree_(tree), rules_(std::move(rules)), requests_(requests), markers_(markers), changes_(std::move(changes)),
+          outcomes_(outcomes), store_(tree, capacity), unlimited_(tree, kUnlimited), sent_(tree.size()), writers_(tree.size(), -1),
+          readable_(tree.size()) {}
 
     // Serves a request, records its outcome, and returns the tokens that it read.
     Tokens admit(size_t index, Micros now) {
@@ -64,10 +65,25 @@ public:
         losses_.clear();
         if (request_->warm_tokens && !counted_.empty()) warm(now);
         outcome.read = believed(request_->by_prefix ? serve_prefix(now) : serve_markers(now));
+        lose_to_change(index, outcome.read);
         bill(outcome);
         for (const Run& run : path_) sent_[run.strand] = std::max(sent_[run.strand], run.to);
         store_.make_room(now, [&](Run run) { forget(run); });
         return outcome.read;
+    }
+
+    // The request whose write this one would race for at least the minimum, or -1.
+    int32_t racing(size_t index, Micros now) {
+        load(index);
+        if (request_->refused || counted_.empty()) return -1;
+        if (request_->by_prefix) {
+            const int32_t live = store_.live_depth(path_, now), readable = std::min(covered(readable_), live);
+            if (usable(live) - usable(readable) < std::max<Tokens>(rules().minimum, 1)) return -1;
+            return writers_.at(at(readable + 1).strand);
+        }
+        losses_.clear();
+        const Tokens read = end(find_hit(now).second);
+        return raced_.second >= 0 && raced_.first - read >= rules().minimum ? raced_.second : -1;
     }
 
     // Makes what a request wrote readable.
@@ -82,6 +98,7 @@ private:
     struct Entry {
         Micros expires;
         bool is_long, readable, evicted;
+        int32_t writer = -1;
     };
     struct Mark {
         Node node;
@@ -105,6 +122,7 @@ private:
     // Selects a request, and sorts its markers into those that reach the minimum and those that do not.
     void load(size_t index) {
         request_ = &requests_[index];
+        index_ = int32_t(index), raced_ = {0, -1};
         tree_.path(request_->tip, path_);
         counted_.clear();
         ignored_.clear();
@@ -154,6 +172,16 @@ private:
         return kept;
     }
 
+    // What its predecessor had cached past the place where the two differ, as far as this request caches too.
+    void lose_to_change(size_t index, Tokens read) {
+        const auto before = [&](const Change& change) { return size_t(change.request) < index; };
+        const auto change = std::partition_point(changes_.begin(), changes_.end(), before);
+        if (change == changes_.end() || size_t(change->request) != index || counted_.empty()) return;
+        const Outcome& theirs = outcomes_[change->predecessor];
+        const Tokens cached = theirs.read + theirs.written_short + theirs.written_long;
+        lose(Cause(change->cause), std::max(change->from, read), std::min({change->until, cached, counted_.back().end}));
+    }
+
     // Markers
 
     bool markable(Node node) const { return tree_.block_tokens(node) || tree_.content(node).flags & kMarkable; }
@@ -188,6 +216,7 @@ private:
                 if (!losses_.empty()) losses_.back().from = end(node);
                 const Cause cause = obstacle(it->second, node, now);
                 if (cause == kNone) return {&it->second, node};
+                if (cause == kRace && raced_.second < 0) raced_ = {end(node), it->second.writer};
                 losses_.push_back({cause, 0, end(node)});
             }
         }
@@ -212,7 +241,7 @@ private:
         if (hit) renew(*hit, node, now);
         for (auto mark = counted_.rbegin(); mark != counted_.rend(); ++mark) {
             Entry& entry = entries_.try_emplace(key(mark->node), Entry{now, false, false, false}).first->second;
-            if (entry.expires <= now || entry.evicted) entry = {now, mark->is_long, false, false};
+            if (entry.expires <= now || entry.evicted) entry = {now, mark->is_long, false, false, index_};
             else if (mark->node.depth > node.depth) entry.is_long |= mark->is_long;  // it paid for that TTL
             renew(entry, mark->node, now);
         }
@@ -239,8 +268,11 @@ private:
         const int32_t live = store_.live_depth(path_, now);
         const int32_t unexpired = store_.limited() ? unlimited_.live_depth(path_, now) : live;
         // Where the path stops being live, whatever is deeper on that strand or after it has gone too.
-        for (const Run& run : path_)
-            if (live < run.to) readable_[run.strand] = std::min(readable_[run.strand], std::max(live, run.from));
+        for (const Run& run : path_) {
+            if (live >= run.to) continue;
+            readable_[run.strand] = std::min(readable_[run.strand], std::max(live, run.from));
+            writers_[run.strand] = index_;
+        }
 
         const Tokens read = usable(covered(readable_));
         lose(kRace, read, usable(live));
@@ -298,16 +330,20 @@ private:
     const std::vector<Rules> rules_;
     const Request* requests_;
     const Marker* markers_;
+    const std::vector<Change> changes_;  // in order of request
     Outcome* outcomes_;
 
     KvStore store_;
     KvStore unlimited_;                 // the same traffic with no eviction, to tell `evicted` from `expired`
     std::map<int64_t, Entry> entries_;  // kept after they lapse, to say why a request missed
     std::vector<int32_t> sent_;         // per strand, the depth that requests have reached
+    std::vector<int32_t> writers_;      // per strand, the last request to write past what was live
     std::vector<int32_t> readable_;     // per strand, the depth that is past its first token
 
     // The request in hand.
     const Request* request_ = nullptr;
+    int32_t index_ = 0;
+    std::pair<Tokens, int32_t> raced_;  // the end and the writer of the deepest entry that is still being written
     std::vector<Run> path_;
     std::vector<Mark> counted_, ignored_;
     std::vector<Loss> losses_;

@@ -41,6 +41,7 @@ enum Flag : uint8_t {
 struct Block {
     uint64_t id;
     double tokens;
+    uint64_t sketch;
     uint8_t tier;
     uint8_t kind;
     uint8_t flags;
@@ -53,6 +54,7 @@ public:
         double stated_tokens;
         Micros stated_at;
         Tokens end;
+        uint64_t sketch;
         int32_t position;
         uint8_t tier, kind, flags;
     };
@@ -91,7 +93,7 @@ public:
             place += !(in_run || block.flags & kJoined);
             previous = block.kind;
             strand.ids.push_back(block.id);
-            strand.contents.push_back({block.tokens, time, 0, place, block.tier, block.kind, block.flags});
+            strand.contents.push_back({block.tokens, time, 0, block.sketch, place, block.tier, block.kind, block.flags});
         }
         return {at.strand, strand.end()};
     }
@@ -157,6 +159,15 @@ public:
         if (at.strand < 0 || at.strand >= size()) return false;
         const Strand& strand = strands_[at.strand];
         return at.depth <= strand.end() && at.depth >= strand.parent.depth + (strand.parent.strand >= 0);
+    }
+
+    // Passes every field to `io`, which reads or writes a plain value or a vector of them.
+    template <class Io>
+    void transfer(Io& io) {
+        size_t count = strands_.size();
+        io(count), io(branches_), io(restated_);
+        strands_.resize(count);
+        for (Strand& s : strands_) io(s.parent), io(s.block_tokens), io(s.sized), io(s.joins_tool_runs), io(s.ids), io(s.contents);
     }
 
 private:

@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from sim.errors import InputError
     from sim.recorder import flush_recordings, record
     from sim.scenario import Scenario
+    from sim.studies.advise import advise
     from sim.studies.calibrate import calibrate, calibrate_from
     from sim.studies.curve import curve
+    from sim.studies.explain import explain, explain_request
     from sim.studies.plan import plan
     from sim.studies.run import run
     from sim.synth import synthesize
@@ -18,9 +20,12 @@ if TYPE_CHECKING:
 __all__ = [
     "InputError",
     "Scenario",
+    "advise",
     "calibrate",
     "calibrate_from",
     "curve",
+    "explain",
+    "explain_request",
     "flush_recordings",
     "plan",
     "read_trace",
@@ -39,6 +44,9 @@ _MODULES = {
     "flush_recordings": "sim.recorder",
     "to_mooncake": "sim.convert",
     "to_native": "sim.convert",
+    "advise": "sim.studies.advise",
+    "explain": "sim.studies.explain",
+    "explain_request": "sim.studies.explain",
     "calibrate": "sim.studies.calibrate",
     "calibrate_from": "sim.studies.calibrate",
     "curve": "sim.studies.curve",

@@ -10,6 +10,8 @@ BLOCK: np.dtype[np.void]
 RULES: np.dtype[np.void]
 MARKER: np.dtype[np.void]
 REQUEST: np.dtype[np.void]
+SENT: np.dtype[np.void]
+CHANGE: np.dtype[np.void]
 ATTENTION_KERNEL: np.dtype[np.void]
 ATTENTION_LAYERS: np.dtype[np.void]
 ENGINE: np.dtype[np.void]
@@ -27,6 +29,17 @@ class PrefixTree:
         """Size each prompt's unsized blocks to fit its total (-1: as stated), and return its end offset."""
     def find_turns(self, tips: ArrayLike, prompt_tokens: ArrayLike, sessions: ArrayLike, /) -> NDArray[np.int32]:
         """For requests in order of arrival, the index of the one that each continues, or -1."""
+    def find_changes(self, sent: NDArray[np.void], /) -> NDArray[np.void]:
+        """From SENT records in order of arrival, the CHANGE of each request that differs from its predecessor."""
+    def next_through(self, tips: ArrayLike, nodes: ArrayLike, /) -> NDArray[np.int32]:
+        """For each request, the first later one whose prompt passes through its node, or -1."""
+    # These take one node or many. The first three give a depth, as csrc/places.h says.
+    def nth_block(self, tips: ArrayLike, n: ArrayLike, /) -> Any: ...
+    def end_of_tier(self, tips: ArrayLike, tier: ArrayLike, /) -> Any: ...
+    def before_reply(self, tips: ArrayLike, n: ArrayLike, /) -> Any: ...
+    def ancestor(self, tips: ArrayLike, depths: ArrayLike, /) -> Any: ...
+    def end(self, nodes: ArrayLike, /) -> Any:
+        """Tokens from the start of the prompt."""
     def blocks(self, tip: int, /) -> NDArray[np.void]:
         """A prompt as BLOCK records, with their fixed sizes."""
     def nodes(self, tip: int, /) -> NDArray[np.int64]:
@@ -56,11 +69,14 @@ class HostedCache:
         rules: NDArray[np.void],
         requests: NDArray[np.void],
         markers: NDArray[np.void],
+        changes: NDArray[np.void],
         capacity_tokens: int,
         /,
     ) -> None: ...
-    def admit(self, now_us: int, /) -> int:
-        """Serve the next request, and return the tokens that it read."""
+    def admit(self, request: int, now_us: int, /) -> int:
+        """Serve a request, and return the tokens that it read."""
+    def racing(self, request: int, now_us: int, /) -> int:
+        """The request whose write this one would race, or -1."""
     def publish(self, request: int, /) -> None:
         """Make what a request wrote readable."""
     @property
@@ -129,5 +145,8 @@ class Fleet:
     def served(self) -> NDArray[np.void]: ...
 
 def estimate_tokens(text: bytes, /) -> float: ...
+def sketch(text: bytes, /) -> int:
+    """See csrc/sketch.h."""
+
 def json_extent(text: str | bytes, start: int, /) -> tuple[int, int]:
     """The byte offset past the object or array at `start` (-1 if it is unfinished), and its nesting depth."""

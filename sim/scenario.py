@@ -19,8 +19,27 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Client(Settings, frozen=True):
+class Policy(Settings, frozen=True):
+    """What an application does differently from its log. None is as logged."""
+
     ttl: Duration | None = None
+    long_markers: Annotated[int, Meta(ge=0, le=100)] | None = None
+    markers: str | None = None
+    keep_alive: Duration | None = None
+    ping: Literal["last", "head"] | None = None
+    hold_bursts: bool | None = None
+    keep: str | None = None
+
+    def __or__(self, other: "Policy") -> "Policy":
+        """With what `other` sets laid over it."""
+        ours, theirs = ({name: getattr(p, name) for name in Policy.__struct_fields__} for p in (self, other))
+        if other.ttl is not None:
+            ours["long_markers"] = None
+        return Policy(**ours | {name: value for name, value in theirs.items() if value is not None})
+
+
+class Client(Policy, frozen=True):
+    normalize: str | None = None
 
 
 class Cache(Settings, frozen=True):
@@ -85,6 +104,7 @@ class Scenario(Settings, frozen=True):
     model: str | None = None
     rules: str | None = None
     client: Client = field(default_factory=Client)
+    routes: dict[str, Policy] = {}
     cache: Cache = field(default_factory=Cache)
     latency: Latency = field(default_factory=Latency)
     logs: Logs = field(default_factory=Logs)
@@ -95,7 +115,7 @@ class Scenario(Settings, frozen=True):
 
     def reading(self) -> tuple[object, ...]:
         """The settings that are compiled into a trace when it is read."""
-        return self.model, self.rules, self.aliases, self.logs.start_spread, self.logs.seed
+        return self.model, self.rules, self.aliases, self.logs.start_spread, self.logs.seed, self.client.normalize
 
     @classmethod
     def load(
@@ -133,8 +153,8 @@ def _nested(setting: str) -> dict[str, Any]:
     if not equals:
         raise InputError(f"--set {shown(setting)}: expected key=value, such as client.ttl=1h")
     section, *rest = key.split(".", 1)
-    if section == "prices" and rest:
-        rest = rest[0].rsplit(".", 1)  # a model's name may hold dots
+    if section in ("prices", "routes") and rest:
+        rest = rest[0].rsplit(".", 1)  # the name of a model or route may hold dots
     value: Any = text.strip("\"'")
     for name in reversed([section, *rest]):
         value = {name.strip("\"'"): value}
@@ -143,9 +163,10 @@ def _nested(setting: str) -> dict[str, Any]:
 
 def _checked(values: dict[str, Any], source: str) -> dict[str, Any]:
     try:
-        if isinstance(prices := values.get("prices"), dict):
-            for model, price in prices.items():
-                typed(price, Price, f"prices.{model}")  # so that the error names the model
+        for section, kind in (("prices", Price), ("routes", Policy)):
+            if isinstance(tables := values.get(section), dict):
+                for name, table in tables.items():
+                    typed(table, kind, f"{section}.{name}")  # so that the error names the table
         typed(values, Scenario)
     except FieldError as error:
         unknown = error.problem == "is not a known field"

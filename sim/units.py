@@ -1,6 +1,7 @@
 """Durations (`90s`, `5m`), counts (`433k`, `3M`) and sizes (`64GiB`) as people write them."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from sim.errors import InputError, shown
@@ -96,5 +97,17 @@ def parse_option(kind: type[Unit], value: object, option: str) -> Unit:
         raise InputError(f"{option}: {error}") from None
 
 
+def parse_share(text: str, option: str) -> float:
+    """`0.8` or `80%`. Raises InputError."""
+    found = re.fullmatch(r"(\d{1,3}\.?\d*|\.\d+) *(%?)", text.strip())
+    if not found or (share := float(found[1]) / (100 if found[2] else 1)) > 1:
+        raise InputError(f"{option}: expected a share such as 0.8 or 80%, got {shown(text)}")
+    return share
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(items: Sequence[object], most: int = 3) -> str:
+    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 TTL_S = {"5m": 300, "1h": 3600}
 CAUSES = ["none", "rejected", "below_minimum", "no_marker", "race", "expired", "evicted", "lookback", "longer_ttl"]
+CAUSES += ["messages_changed"]
 
 
 @dataclass
@@ -46,25 +47,41 @@ def is_refused(line):
     return len(ttls) > 4 or ttls != sorted(ttls, reverse=True)
 
 
-def answered_by(lines):
-    """For each request that a turn continues, the time of that turn."""
+def turns(lines):
+    """For each turn, the request that it continues."""
     prompts = {
         index: [line["session"], line.get("scope"), *(block["id"] for block in line["blocks"])]
         for index, line in enumerate(lines)
         if line.get("session") and not is_refused(line)
     }
-    answered = {}
+    continues = {}
     for index, turn in prompts.items():
         extended = [(len(p), i) for i, p in prompts.items() if i < index and p != turn and p == turn[: len(p)]]
         if extended:
-            answered.setdefault(max(extended)[1], lines[index]["time"])
-    return answered
+            continues[index] = max(extended)[1]
+    return continues
 
 
-def replay_markers(lines, minimum, lookback, rate, per_block=False, capacity=None):
-    """Native lines in order of time, to (read, written for 5m, written for 1h, cause)."""
+def predecessors(lines):
+    """In a session: its last request with a marker, unless this one is the first to continue some other."""
+    found, last, continued, continues = {}, {}, set(), turns(lines)
+    for index, line in enumerate(lines):
+        if line.get("session") and not is_refused(line) and any("cache" in block for block in line["blocks"]):
+            if line["session"] in last and (index not in continues or continues[index] in continued):
+                found[index] = last[line["session"]]
+            continued.add(continues.get(index))
+            last[line["session"]] = index
+    return found
+
+
+def replay_markers(lines, minimum, lookback, rate, per_block, capacity, similar):
+    """Native lines in order of time, to (read, written for 5m, written for 1h, cause).
+
+    `similar` gives the predecessors of requests with no session.
+    """
     entries, sent, pending, memory, out = {}, set(), [], Memory(capacity), []
-    answered = answered_by(lines)
+    answered = {earlier: lines[turn]["time"] for turn, earlier in reversed(turns(lines).items())}
+    follows = similar | predecessors(lines)
     for index, line in enumerate(lines):
         now, blocks = line["time"], line["blocks"]
         ids = (line.get("scope"), *(block["id"] for block in blocks))
@@ -104,6 +121,12 @@ def replay_markers(lines, minimum, lookback, rate, per_block=False, capacity=Non
                 lost["below_minimum"] += tokens
             elif depth <= shared and ends[shared] >= minimum:
                 lost["no_marker"] += tokens
+        if index in follows and counted:
+            theirs = [block["id"] for block in lines[follows[index]]["blocks"]]
+            same = next((n for n, pair in enumerate(zip(ids[1:], theirs, strict=False)) if len(set(pair)) > 1), None)
+            if same is not None:
+                cached = min(sum(out[follows[index]][:3]), ends[counted[-1][0]])
+                lost["messages_changed"] = max(cached - max(ends[same], ends[hit]), 0)
         last_is_short = ignored and (not counted or ends[ignored[-1][0]] > ends[counted[-1][0]])
         out.append((ends[hit], written[300], written[3600], worst(lost, "below_minimum" if last_is_short else "none")))
 

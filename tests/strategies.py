@@ -40,3 +40,18 @@ def hash_traces(draw):
         length = 512 * len(ids) - draw(st.sampled_from([0, 1, 200]))
         lines.append({"timestamp": time * 1000, "input_length": length, "output_length": 5, "hash_ids": ids})
     return lines
+
+
+@st.composite
+def policies(draw):
+    """Settings for `--set`."""
+    choices = {
+        "ttl": ["5m", "1h"],
+        "long_markers": [1, 2],
+        "markers": ["none", "last", "1", "1,last", "2,-2,last", "last,1"],
+        "keep_alive": ["5m", "2h"],
+        "ping": ["head"],
+        "hold_bursts": ["true"],
+    }
+    drawn = {key: draw(st.sampled_from([None, None, *values])) for key, values in choices.items()}
+    return [f"client.{key}={value}" for key, value in drawn.items() if value]

@@ -17,8 +17,8 @@ def converted(result, **options):
     return b"".join(sim.to_native(result.trace, **options))
 
 
-def assert_replays_alike(original, *settings):
-    copy = run_bytes(converted(original), *settings)
+def assert_replays_alike(original):
+    copy = run_bytes(converted(original))
     assert copy.requests().drop_columns(NAMES) == original.requests().drop_columns(NAMES)
     if recorded := original.summary.recorded:
         assert (copy.summary.recorded.score, copy.summary.recorded.cost) == (recorded.score, recorded.cost)
@@ -53,7 +53,9 @@ def test_real_logs_replay_alike(path):
 
 @needs_data
 def test_what_ifs_replay_alike():
-    assert_replays_alike(sim.run(DATA / "logs/claude-code", sim.Scenario.load(set=["client.ttl=1h"])), "client.ttl=1h")
+    trace = sim.read_trace(DATA / "logs/claude-code")
+    copy = run_bytes(b"".join(sim.to_native(trace)), "client.ttl=1h")
+    assert copy.summary.cost == sim.run(trace, sim.Scenario.load(set=["client.ttl=1h"])).summary.cost
 
 
 def test_a_model_or_alias_given_at_conversion_is_kept():

@@ -35,7 +35,9 @@ def limits(rate, capacity):
 @given(native_traces(), RATES, CAPACITIES, st.sampled_from(["prefix", "prefix", "block"]))
 def test_marker_cache_equals_the_naive_one(short_lookback, lines, rate, capacity, scope):
     result = run(lines, *limits(rate, capacity), f"cache.minimum_scope={scope}", rules=short_lookback)
-    assert outcomes(result) == naive_cache.replay_markers(lines, 1024, 2, rate, scope == "block", capacity)
+    changes = result.trace.changes[["request", "predecessor"]].tolist()
+    similar = {request: earlier for request, earlier in changes if not lines[request].get("session")}
+    assert outcomes(result) == naive_cache.replay_markers(lines, 1024, 2, rate, scope == "block", capacity, similar)
 
 
 @THOROUGH

@@ -76,7 +76,7 @@ Array<Block> blocks(const PrefixTree& tree, int64_t tip) {
     for (; at.depth; at = tree.parent(at)) {
         const auto content = tree.block_tokens(at) ? PrefixTree::Content{} : tree.content(at);
         const auto tokens = static_cast<double>(tree.end(at) - tree.end(tree.parent(at)));
-        out.mutable_data()[at.depth - 1] = {tree.id(at), tokens, content.tier, content.kind, content.flags};
+        out.mutable_data()[at.depth - 1] = {tree.id(at), tokens, content.sketch, content.tier, content.kind, content.flags};
     }
     return out;
 }
@@ -88,9 +88,53 @@ Array<int64_t> nodes(const PrefixTree& tree, int64_t tip) {
     return out;
 }
 
+// For pickling, between processes of one build.
+struct Writer {
+    std::string bytes;
+    template <class T>
+    void operator()(T& value) { bytes.append(reinterpret_cast<char*>(&value), sizeof value); }
+    template <class T>
+    void operator()(std::vector<T>& values) {
+        size_t count = values.size();
+        (*this)(count);
+        if (count) bytes.append(reinterpret_cast<char*>(values.data()), count * sizeof(T));
+    }
+};
+
+struct Reader {
+    std::string_view bytes;
+    void take(void* to, size_t size) {
+        require(size <= bytes.size(), "not a pickled tree");
+        if (size) std::memcpy(to, bytes.data(), size);
+        bytes.remove_prefix(size);
+    }
+    template <class T>
+    void operator()(T& value) { take(&value, sizeof value); }
+    template <class T>
+    void operator()(std::vector<T>& values) {
+        size_t count;
+        (*this)(count);
+        values.resize(count);
+        take(values.data(), count * sizeof(T));
+    }
+};
+
+py::bytes pickled(PrefixTree& tree) {
+    Writer writer;
+    tree.transfer(writer);
+    return writer.bytes;
+}
+
+PrefixTree unpickled(const py::bytes& bytes) {
+    Reader reader{bytes};
+    PrefixTree tree;
+    tree.transfer(reader);
+    return tree;
+}
+
 void bind_trace(py::module_& m) {
     PYBIND11_NUMPY_DTYPE(Node, strand, depth);
-    PYBIND11_NUMPY_DTYPE(Block, id, tokens, tier, kind, flags);
+    PYBIND11_NUMPY_DTYPE(Block, id, tokens, sketch, tier, kind, flags);
     PYBIND11_NUMPY_DTYPE(HashLine, timestamp, input_length, output_length, depth, line);
     m.attr("NODE") = py::dtype::of<Node>();
     m.attr("BLOCK") = py::dtype::of<Block>();
@@ -111,7 +155,8 @@ void bind_trace(py::module_& m) {
             return tree->block_tokens(unpack(*tree, at));
         }))
         .def_property_readonly("restated", &PrefixTree::restated)
-        .def("__len__", &PrefixTree::size);
+        .def("__len__", &PrefixTree::size)
+        .def(py::pickle(&pickled, &unpickled));
 
     py::class_<HashLines>(m, "HashLines")
         .def(py::init())

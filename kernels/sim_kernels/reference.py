@@ -25,6 +25,6 @@ def check(backend: Backend, heads: int, kv_heads: int, dim: int) -> None:
     """Raises BackendError unless the kernel is right cold, over a prefix, and for one token."""
     for cached, new in ((0, 150), (700, 37), (333, 1)):
         inputs = random_inputs(heads, kv_heads, dim, cached, new)
-        error = np.abs(backend.to_host(backend.attention(*inputs)()) - reference(*inputs)).max()
+        error = np.abs(backend.to_host(backend.attention_in_engine(*inputs)()) - reference(*inputs)).max()
         if not error <= backend.tolerance:
             raise BackendError(f"the kernel is wrong by {error:.2g} for {new} new tokens over {cached} cached ones")

@@ -6,9 +6,11 @@ from typing import Annotated
 
 import typer
 
+from sim.cli.advise import advise
 from sim.cli.calibrate import calibrate
 from sim.cli.convert import convert
 from sim.cli.curve import curve
+from sim.cli.explain import explain
 from sim.cli.plan import plan
 from sim.cli.run import run
 from sim.cli.synth import synth
@@ -16,12 +18,8 @@ from sim.errors import InputError
 from sim.report.text import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command()(run)
-app.command()(curve)
-app.command()(plan)
-app.command()(calibrate)
-app.command()(convert)
-app.command()(synth)
+for command in (run, explain, advise, curve, plan, calibrate, convert, synth):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

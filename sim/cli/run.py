@@ -13,6 +13,9 @@ def run(
     requests: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a row per request: .jsonl, .csv or .parquet.")
     ] = None,
+    fail_under_hit_rate: Annotated[
+        str | None, Option(metavar="0.8|80%", help="Exit with 1 if the hit rate is lower.")
+    ] = None,
     model: ModelName = None,
     rules: RulesName = None,
     profile: ProfileName = None,
@@ -26,11 +29,13 @@ def run(
       sim run traces/support-bot.jsonl
       sim run logs/ --set client.ttl=1h --requests calls.csv
     """
-    from sim.cli.output import show
+    from sim.cli.output import fail, show
     from sim.files import check_not_input
     from sim.report.tables import check_table_path, write_table
+    from sim.units import parse_share
 
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules, profile=profile)
+    least = parse_share(fail_under_hit_rate or "0", "--fail-under-hit-rate")
     if requests:
         check_table_path(requests)
     with progress_bar() as progress:
@@ -39,3 +44,5 @@ def run(
         check_not_input(requests, result.trace.files)
         write_table(result.requests(), requests)
     show("fleet_run" if result.trace.on_engine else "hosted_run", result.summary, as_json)
+    if result.summary.hit_rate < least:
+        fail(f"the hit rate is {result.summary.hit_rate:.2%}, under {least:.2%}")

@@ -28,12 +28,12 @@ class Timing:
         settings = scenario.latency
         self.profile = profile = _profile(model, settings)
         self.source = profile.source if settings.prefill_tokens_per_s else describe(profile)
-        self._output_rate: float | None = settings.output_tokens_per_s
+        self.output_rate: float | None = settings.output_tokens_per_s
         overhead_s = settings.overhead_s
         if overhead_s is not None and not settings.prefill_tokens_per_s:
             self.source += f" with {overhead_s:g} s of overhead"
         if isinstance(profile, HostedProfile):
-            self._output_rate = self._output_rate or OUTPUT_TOKENS_PER_S
+            self.output_rate = self.output_rate or OUTPUT_TOKENS_PER_S
             self.ttft_s = (profile if overhead_s is None else structs.replace(profile, overhead_s=overhead_s)).ttft_s
         else:
             shape = timed_shape(scenario, profile)
@@ -41,11 +41,10 @@ class Timing:
             self._steps = steps = step_model(shape, profile)
             request_s = profile.overhead.request_s if overhead_s is None else overhead_s
             self.ttft_s = lambda prompt, read: request_s + float(steps.seconds(read, prompt - read, 1))
-        self.source += f", then {self._output_rate:g} tokens a second" if self._output_rate else ""
 
     def output_s(self, prompt_tokens: Ints, output_tokens: Ints) -> NDArray[np.float64]:
-        if self._output_rate:
-            return output_tokens / self._output_rate
+        if self.output_rate:
+            return output_tokens / self.output_rate
         return np.asarray((output_tokens - 1).clip(0) * self._steps.seconds(prompt_tokens + output_tokens / 2, 1, 1))
 
 

@@ -40,7 +40,7 @@ def measure_attention(backend: Backend, shape: Shape, budget_s: float, progress:
     for cached, new in grid:
         if clock.affords(_pairs(cached, new)):
             inputs = _noise(heads, new, size), *(_noise(kv_heads, cached + new, size) for _ in "kv")
-            taken_s = clock.time(backend.attention(*inputs), _pairs(cached, new))
+            taken_s = clock.time(backend.attention_in_engine(*inputs), _pairs(cached, new))
             points.append((heads, kv_heads, size, backend.attention_bytes, 1, cached, new, taken_s))
     return np.array(points, ATTENTION)
 

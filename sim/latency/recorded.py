@@ -8,8 +8,8 @@ from itertools import islice
 import numpy as np
 
 from sim.errors import FieldError, InputError
+from sim.hosted.replay import replay
 from sim.latency.fitting import PROMPT, Points
-from sim.replay import replay
 from sim.scenario import Scenario
 from sim.trace.cells import as_count, as_seconds
 from sim.trace.compiled import UNKNOWN

@@ -1,5 +1,7 @@
 """Figures and names as the terminal shows them."""
 
+import shlex
+
 
 def printable(text: str) -> str:
     """Text from a log, with control characters spelled out so that it cannot drive the terminal."""
@@ -35,3 +37,7 @@ def span(duration_s: float) -> str:
         if duration_s >= 2 * size:
             return f"{duration_s / size:,.1f} {unit}"
     return f"{duration_s:.3g} s"
+
+
+def options(settings: list[str]) -> str:
+    return " ".join(f"--set {shlex.quote(setting)}" for setting in settings)

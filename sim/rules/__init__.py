@@ -64,6 +64,7 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     step_tokens: Positive = 1
     reports_writes: bool = True
     best_effort: bool = False
+    reads_count_to_limits: bool = True
     engine: Engine | None = None
 
     keeps_thinking: bool = True

@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import Struct, structs
 
 from sim.errors import InputError, shown
+from sim.figures import Seconds
 from sim.fleet.hardware import Hardware, Serving
 from sim.fleet.replay import FleetReplay, Floats, refusals, replay_fleet
 from sim.fleet.traffic import Traffic
 from sim.scenario import Scenario
-from sim.studies.figures import Seconds
 from sim.studies.fleet_run import hit_rate
 from sim.units import Duration, parse_option
 

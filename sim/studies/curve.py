@@ -1,6 +1,5 @@
 """The hit rate at every cache size and every TTL."""
 
-import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 
@@ -17,7 +16,7 @@ from sim.studies.reuses import Ints, Reuses
 from sim.studies.rows import describe_counts
 from sim.trace.load import Traces, on_engine
 from sim.trace.pages import page_size, prompt_paths
-from sim.units import MICROS, Capacity, Count, Duration, counted, parse_option
+from sim.units import MICROS, Capacity, Count, Duration, counted, parse_option, parse_share
 
 _SHARES = (50, 90, 99)
 _TTLS_S = (10, 30, 60, 300, 900, 1800, 3600, 6 * 3600, 86_400)
@@ -162,8 +161,8 @@ class _Worth:
 def _warm_requests(times: Ints, warmup: object) -> int:
     if warmup is None:
         return 0
-    if percent := re.fullmatch(r"(\d{1,3}(?:\.\d+)?) *%", str(warmup).strip()):
-        count = round(len(times) * float(percent[1]) / 100)
+    if str(warmup).strip().endswith("%"):
+        count = round(len(times) * parse_share(str(warmup), "--warmup"))
     else:
         count = int(np.searchsorted(times, times[0] + parse_option(Duration, warmup, "--warmup").micros))
     if count >= len(times):

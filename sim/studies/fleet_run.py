@@ -7,14 +7,14 @@ import numpy as np
 from msgspec import Struct
 
 from sim import _core
+from sim.figures import Loss, Seconds, losses_by_cause, ratio
 from sim.fleet.hardware import Hardware, Serving
 from sim.fleet.replay import FleetReplay, Floats, replay_fleet
 from sim.fleet.traffic import NANOS, Traffic
+from sim.hosted.replay import REJECTED
 from sim.latency.first_token import beyond_range
 from sim.progress import Progress
-from sim.replay import REJECTED
 from sim.scenario import Cache, Client, Scenario
-from sim.studies.figures import Loss, Seconds, losses_by_cause, ratio
 from sim.studies.rows import describe_counts, request_table
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.units import counted
@@ -189,7 +189,7 @@ def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware:
         sentences.append(f"Traffic is {len(traffic) / len(trace):.3g} times the trace's, in copies that share nothing.")
     if settings.router == "session" and (rows["session"] == UNKNOWN).any():
         sentences.append("Requests with no session go to the least loaded replica.")
-    if scenario.client != Client() or scenario.cache != Cache():
+    if scenario.client != Client(normalize=scenario.client.normalize) or scenario.routes or scenario.cache != Cache():
         sentences.append("The client and cache settings do not apply to a fleet: see fleet.ttl and fleet.kv_tokens.")
     return sentences
 

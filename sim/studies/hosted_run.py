@@ -5,18 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec import Struct, structs
-from numpy.typing import NDArray
 
 from sim import _core
-from sim.billing import Rates, rates_for
-from sim.errors import InputError
-from sim.evidence import Evidence, weigh_evidence
+from sim.figures import Loss, Seconds, losses_by_cause, ratio
+from sim.hosted.ledger import Bill, Group, Ledger
+from sim.hosted.replay import REJECTED, Replay
+from sim.hosted.what_if import Outcome, WhatIf
 from sim.progress import Progress, silent
-from sim.replay import REJECTED, Replay, replay
-from sim.rules import ENGINES
-from sim.scenario import Fleet, Scenario
-from sim.studies.figures import Loss, Seconds, losses_by_cause, ratio
-from sim.studies.ledger import Bill, Group, Ledger
+from sim.scenario import Scenario
 from sim.studies.rows import describe_counts, request_table
 from sim.studies.score import Recorded, score
 from sim.trace.compiled import Trace
@@ -79,23 +75,18 @@ class Run:
 
 
 def run_hosted(trace: Trace, scenario: Scenario, progress: Progress = silent) -> Run:
-    if scenario.fleet != Fleet():
-        raise InputError(f"the fleet settings need the rules of an engine: {', '.join(ENGINES)}")
-    rates = rates_for(trace, scenario, trace.requests["model"], trace.requests["prompt_tokens"])
-    evidence = weigh_evidence(trace, scenario.logs, lambda variant, known: replay(variant, Scenario(), known).outcomes)
-    replayed = replay(trace, scenario, evidence, progress)
-    ledger = Ledger.simulated(trace, replayed, rates)
-    return Run(_summarise(trace, scenario, evidence, replayed, ledger), trace, replayed, ledger)
+    return summarise(WhatIf(trace).run(scenario, progress), scenario)
 
 
-def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: Replay, ledger: Ledger) -> Summary:
+def summarise(outcome: Outcome, scenario: Scenario) -> Run:
+    trace, evidence, replayed, ledger = outcome.trace, outcome.evidence, outcome.replay, outcome.ledger
     rows, outcomes = trace.requests, replayed.outcomes
     eligible = outcomes["read"] + outcomes["written_short"] + outcomes["written_long"]
     bill, uncached = ledger.bill(), ledger.uncached().bill()
     cost, cost_uncached = sum(structs.astuple(bill)), sum(structs.astuple(uncached))
     prefix_uncached = float(np.sum(eligible * ledger.rates.input))
     served, hit = outcomes["cause"] != REJECTED, ledger.read > 0
-    return Summary(
+    summary = Summary(
         requests=len(trace),
         prompt_tokens=int(ledger.prompt.sum()),
         input_tokens=int(ledger.plain.sum()),
@@ -116,7 +107,7 @@ def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: R
         ttft_miss_s=Seconds.of(replayed.ttft_s[served & ~hit]),
         total_s=Seconds.of(replayed.total_s[served]),
         by_model_and_route=ledger.by_model_and_route(trace, eligible),
-        causes=_causes(outcomes, ledger.rates),
+        causes=losses_by_cause(outcomes["cause"], outcomes["lost"], ledger.lost_cost(outcomes)),
         recorded=score(trace, scenario, ledger, np.broadcast_to(evidence.warm_tokens, len(trace)) > 0),
         assumptions=[
             *trace.assumptions,
@@ -127,9 +118,4 @@ def _summarise(trace: Trace, scenario: Scenario, evidence: Evidence, replayed: R
         ],
         skipped_lines=trace.skipped_lines,
     )
-
-
-def _causes(outcomes: NDArray[np.void], rates: Rates) -> dict[str, Loss]:
-    cause, lost, short, long = (outcomes[name] for name in ("cause", "lost", "lost_short", "lost_long"))
-    paid = short * rates.write + long * rates.write_long + (lost - short - long) * rates.input
-    return losses_by_cause(cause, lost, np.where(cause == REJECTED, 0, paid - lost * rates.read))
+    return Run(summary, trace, replayed, ledger)

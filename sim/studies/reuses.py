@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim import _core
-from sim.studies.figures import ratio
+from sim.figures import ratio
 from sim.units import MICROS
 
 Ints = NDArray[np.int64]

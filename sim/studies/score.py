@@ -4,10 +4,10 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from sim.billing import rates_for
 from sim.errors import InputError
+from sim.hosted.billing import rates_for
+from sim.hosted.ledger import Ledger
 from sim.scenario import Scenario
-from sim.studies.ledger import Ledger
 from sim.trace.compiled import UNKNOWN, Trace
 
 _MOST_DISAGREEMENTS = 5

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from sim.rules import Rules
 
-_BLOCK = struct.Struct("=QdBBB5x")  # id, tokens, tier, kind, flags
+_BLOCK = struct.Struct("=QdQBBB5x")  # id, tokens, sketch, tier, kind, flags
 pack_block, unpack_blocks = _BLOCK.pack, _BLOCK.iter_unpack
 
 TIERS = ("tools", "system", "messages")

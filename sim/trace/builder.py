@@ -2,6 +2,7 @@
 
 import struct
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from sim import _core
 from sim.rules import DEFAULT_MODEL, Catalog, Model
 from sim.scenario import Scenario
 from sim.trace.blocks import Prompt, Refusal
+from sim.trace.bodies.pieces import Source
 from sim.trace.compiled import ROW, UNKNOWN, Trace
+from sim.trace.links import link_requests
 from sim.trace.times import Time
 from sim.trace.usage import NO_USAGE, Usage
 from sim.units import MICROS, counted
@@ -42,8 +45,14 @@ class Call(Struct, kw_only=True, gc=False):
     file: str | None = None  # if it is added after its file was read
 
 
+# Hears of each body: its file, its line, its prompt, and a way to get the text of its blocks.
+BodyListener = Callable[[str, int, Prompt, Callable[[], list[Source]]], None]
+
+
 class Builder:
-    def __init__(self, scenario: Scenario) -> None:
+    def __init__(self, scenario: Scenario, on_body: BodyListener | None = None) -> None:
+        self.on_body = on_body
+        self.files_with_bodies: set[str] = set()
         self.scenario = scenario
         self.catalog = Catalog(scenario)
         self.hosted = not self.catalog.on_engine
@@ -180,14 +189,23 @@ class Builder:
             rows = rows[order]
         models = list(self._models)
         self._fix_sizes(rows, np.array([model.rules.tail_tokens for model in models])[rows["model"]])
-        self._find_turns(rows)
+        markers = np.frombuffer(self._markers, _core.MARKER)
+        changes = link_requests(rows, markers, self.tree, self.hosted)
         _mark_openings(rows)
         if self.hosted and not self.scenario.model and (unnamed := int((rows["logged_model"] == UNKNOWN).sum())):
             who = "The trace names no model" if unnamed == len(rows) else f"No model on {counted(unnamed, 'request')}"
             self.assume(f"{who}: {DEFAULT_MODEL} is assumed (choose with --model).")
-        markers = np.frombuffer(self._markers, _core.MARKER)
         return Trace(
-            rows, markers, self.tree, models, list(self._names), self.notes(), self.skipped_lines, self.scenario
+            requests=rows,
+            markers=markers,
+            changes=changes,
+            tree=self.tree,
+            models=models,
+            names=list(self._names),
+            assumptions=self.notes(),
+            skipped_lines=self.skipped_lines,
+            files_with_bodies=frozenset(self.files_with_bodies),
+            read_under=self.scenario,
         )
 
     def _align_clocks(self, rows: NDArray[np.void]) -> None:
@@ -209,11 +227,6 @@ class Builder:
         size[has_total] = recorded[has_total]
         if self.tree.restated:
             self.assume("Some block ids come with several sizes: each keeps its first, and any excess is plain input.")
-
-    def _find_turns(self, rows: NDArray[np.void]) -> None:
-        served = np.flatnonzero(rows["refusal"] == Refusal.NONE)
-        earlier = self.tree.find_turns(rows["tip"][served], rows["prompt_tokens"][served], rows["session"][served])
-        rows["turn_of"][served] = np.where(earlier == UNKNOWN, UNKNOWN, served[earlier])
 
     def _model(self, model: Model) -> int:
         return self._models.setdefault(model, len(self._models))

@@ -1,5 +1,6 @@
 """The Trace: all that a replay needs, with no prompt text and no JSON."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,11 +54,13 @@ ROW = np.dtype(
 class Trace:
     requests: NDArray[np.void]  # ROW records in order of arrival, ties in file order
     markers: NDArray[np.void]
+    changes: NDArray[np.void]  # `Change` in csrc/changes.h, in order of request
     tree: PrefixTree
     models: list[Model]
     names: list[str]
     assumptions: list[str]
     skipped_lines: dict[str, list[int]]  # by file
+    files_with_bodies: frozenset[str]
     # What is hashed, and how big it is, depends on the model and its rules.
     read_under: Scenario
 
@@ -75,6 +78,11 @@ class Trace:
     def files(self) -> list[str]:
         """Those that hold its requests."""
         return [self.names[index] for index in np.unique(self.requests["file"])]
+
+    @property
+    def can_reread(self) -> bool:
+        """Whether it has prompt text that can be read a second time."""
+        return bool(self.files_with_bodies) and all(map(os.path.isfile, self.files))
 
     def sent_tokens(self) -> NDArray[np.int64]:
         """Prompt sizes where markers do not matter, so that only a logged error stops a request."""

@@ -204,7 +204,7 @@ class _Cache:
             offset, tier = stretch.start, SYSTEM if stretch.is_head else MESSAGES
             for cut in sorted(cut for cut in stretch.cuts if cut > stretch.start):
                 id = xxh3_64_intdigest(f"{stretch.name} {cut}".encode(errors="replace"))
-                block = pack_block(id, cut - offset, tier, CONTENT, MARKABLE | JOINED)
+                block = pack_block(id, cut - offset, 0, tier, CONTENT, MARKABLE | JOINED)
                 node, depth, offset = builder.tree.insert_blocks(node, block, 0), depth + 1, cut
                 stretch.nodes[cut] = node, depth
 

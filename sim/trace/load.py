@@ -10,14 +10,14 @@ from sim.errors import InputError, shown
 from sim.progress import Progress, silent
 from sim.rules import ENGINES, Catalog
 from sim.scenario import Scenario
-from sim.trace.builder import Builder
+from sim.trace.builder import BodyListener, Builder
 from sim.trace.compiled import Trace
 from sim.trace.inference import infer_prompts
 from sim.trace.readers import READERS
 from sim.trace.readers.base import Reader
 from sim.trace.records import Record, Records
 from sim.trace.sources import Opened, PathLike, find_sources, open_source
-from sim.units import counted
+from sim.units import counted, some
 
 Traces = Trace | PathLike | Iterable[PathLike]
 
@@ -33,8 +33,16 @@ def read_trace(
 ) -> Trace:
     """Compile files, folders or `-` (standard input) under a scenario's model and rules. Raises InputError."""
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    return _compile(paths, Builder(scenario or Scenario()), progress)
+
+
+def reread(trace: Trace, scenario: Scenario, progress: Progress, on_body: BodyListener | None = None) -> Trace:
+    """A trace's files once more. Raises InputError."""
+    return _compile(list(trace.files), Builder(scenario, on_body), progress)
+
+
+def _compile(paths: list[PathLike], builder: Builder, progress: Progress) -> Trace:
     sources = find_sources(paths)
-    builder = Builder(scenario or Scenario())
     readers = [reader(builder) for reader in READERS]
     total, done = sum(source.size for source in sources), 0
     ignored = []
@@ -52,9 +60,9 @@ def read_trace(
         reader.finish()
     infer_prompts(builder)
     if unused := builder.unused_fields:
-        builder.assume(f"Fields that mean nothing to sim were not used: {_some(sorted(map(shown, unused)), 10)}.")
+        builder.assume(f"Fields that mean nothing to sim were not used: {some(sorted(map(shown, unused)), 10)}.")
     if ignored:
-        builder.assume(f"Left out {counted(len(ignored), 'file')} in no known trace format: {_some(ignored, 5)}.")
+        builder.assume(f"Left out {counted(len(ignored), 'file')} in no known trace format: {some(ignored, 5)}.")
     if not len(builder):
         raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *builder.notes()]))
     return builder.finish()
@@ -67,8 +75,18 @@ def as_trace(traffic: Traces, scenario: Scenario | None, progress: Progress) -> 
         return read_trace(traffic, scenario, progress), scenario
     scenario = scenario or traffic.read_under
     if scenario.reading() != traffic.read_under.reading():
-        raise InputError("the trace was read under another model, rules, aliases or seed; read it under this scenario")
+        raise InputError("the trace was read under another model, rules, aliases, seed or normalization; read it again")
     return traffic, scenario
+
+
+def on_api(traffic: Traces, scenario: Scenario | None, progress: Progress) -> tuple[Trace, Scenario]:
+    """The same for a study of a hosted API."""
+    trace, scenario = as_trace(traffic, scenario, progress)
+    if trace.on_engine:
+        raise InputError(
+            "this study is of a hosted API's bill. For a fleet, sim run gives the causes and sim plan the cure"
+        )
+    return trace, scenario
 
 
 def on_engine(traffic: Traces, scenario: Scenario | None, default: str, progress: Progress) -> tuple[Trace, Scenario]:
@@ -99,9 +117,5 @@ def _read(opened: Opened, builder: Builder, readers: list[Reader], progress: Pro
     reader.end_file()
     if skipped := records.skipped:
         builder.skipped_lines[builder.file] = skipped
-        lines = f"line{'s' * (len(skipped) > 1)} {_some(skipped, 20)}"
+        lines = f"line{'s' * (len(skipped) > 1)} {some(skipped, 20)}"
         builder.assume(f"Skipped {counted(len(skipped), 'line')} of {builder.file} as torn or not JSON: {lines}.")
-
-
-def _some(items: list[int] | list[str], most: int) -> str:
-    return ", ".join(map(str, items[:most])) + (f" and {len(items) - most:,} more" if len(items) > most else "")

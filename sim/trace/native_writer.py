@@ -15,16 +15,21 @@ class KeyedHash:
     def __init__(self, key: str | bytes) -> None:
         self._key = hashlib.blake2b(key.encode(errors="replace") if isinstance(key, str) else key).digest()
         self.of_id = functools.lru_cache(1 << 20)(self._of_id)
+        self._shuffles = [sorted(range(256), key=lambda byte: self.of_text(f"{lane} {byte}")) for lane in range(8)]
 
     def of_text(self, text: str) -> str:
         return hashlib.blake2b(text.encode(errors="replace"), key=self._key, digest_size=8).hexdigest()
+
+    def of_sketch(self, sketch: int) -> str:
+        """Each byte through a shuffle of its own, so that two sketches agree where they did."""
+        return bytes(shuffle[byte] for shuffle, byte in zip(self._shuffles, sketch.to_bytes(8), strict=True)).hex()
 
     def _of_id(self, id: int) -> int:
         return int(self.of_text(str(id)), 16) >> 11  # 53 bits, which any JSON reader keeps whole
 
 
 def native_blocks(
-    blocks: Iterable[tuple[int, float, int, int, int]], markers: Iterable[Marker], hash: KeyedHash
+    blocks: Iterable[tuple[int, float, int, int, int, int]], markers: Iterable[Marker], hash: KeyedHash
 ) -> list[Block]:
     ttls = {depth: "1h" if is_long else "5m" for depth, is_long in markers}
     return [
@@ -38,8 +43,9 @@ def native_blocks(
             markable=bool(flags & MARKABLE),
             joined=bool(flags & JOINED),
             opaque=bool(flags & OPAQUE),
+            sketch=hash.of_sketch(sketch) if sketch else None,
         )
-        for depth, (id, tokens, tier, kind, flags) in enumerate(blocks, 1)
+        for depth, (id, tokens, sketch, tier, kind, flags) in enumerate(blocks, 1)
     ]
 
 

@@ -29,6 +29,10 @@ class Backend(ABC):
     @abstractmethod
     def attention(self, q: Array, k: Array, v: Array) -> Launch: ...
 
+    def attention_in_engine(self, q: Array, k: Array, v: Array) -> Launch:
+        """With what an engine on this back end must do to its KV cache first. A paged one does nothing."""
+        return self.attention(q, k, v)
+
     def matmul(self, x: Array, weights: Array) -> Launch:
         """x [tokens, inputs] by weights [outputs, inputs]."""
         return lambda: x @ weights.T

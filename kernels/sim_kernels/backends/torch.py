@@ -24,6 +24,20 @@ class Torch(Backend):
             queries, keys, values, attn_mask=mask, is_causal=new == total, enable_gqa=True
         )[0]
 
+    def attention_in_engine(self, q: Array, k: Array, v: Array) -> Launch:
+        """As transformers runs it over a prefix: the cache is copied to grow it, then once for each head."""
+        new, total = q.shape[1], k.shape[1]
+        if not 1 < new < total:
+            return self.attention(q, k, v)
+        queries, mask = self._placed(q)[None], causal_lower_right(new, total)
+        halves = [self._placed(array)[None].split([total - new, new], 2) for array in (k, v)]
+
+        def launch() -> Any:
+            keys, values = (torch.cat(pair, 2).repeat_interleave(len(q) // len(k), 1) for pair in halves)
+            return functional.scaled_dot_product_attention(queries, keys, values, attn_mask=mask)[0]
+
+        return launch
+
     def matmul(self, x: Array, weights: Array) -> Launch:
         left, right = self._placed(x), self._placed(weights)
         return lambda: functional.linear(left, right)

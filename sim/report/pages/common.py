@@ -1,8 +1,8 @@
 """Tables that several pages have."""
 
+from sim.figures import Loss, Seconds
 from sim.report.page import Table
 from sim.report.text import dollars, seconds
-from sim.studies.figures import Loss, Seconds
 
 CAUSES = {
     "rejected": "the provider refuses these",

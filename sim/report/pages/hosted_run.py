@@ -46,12 +46,18 @@ def _bill(summary: Summary) -> Table:
         ("cache writes", summary.cache_creation_input_tokens, bill.write, None),
         ("plain input", summary.input_tokens, bill.input, uncached.input),
         ("output", summary.output_tokens, bill.output, uncached.output),
+        *[("keep-alive pings", None, bill.pings, None)] * bool(bill.pings),
         ("total", summary.prompt_tokens + summary.output_tokens, summary.cost, summary.cost_uncached),
     ]
     return Table(
         ["Bill", "tokens", "with caching", "without"],
         [
-            [kind, f"{tokens:,}", dollars(cost, scale), "" if without is None else dollars(without, scale)]
+            [
+                kind,
+                "" if tokens is None else f"{tokens:,}",
+                dollars(cost, scale),
+                "" if without is None else dollars(without, scale),
+            ]
             for kind, tokens, cost, without in rows
         ],
     )

@@ -1,6 +1,6 @@
 from sim.report.page import Item, Page, Table
 from sim.report.pages.fleet_run import describe_rejected
-from sim.report.text import dollars, percent, seconds
+from sim.report.text import dollars, options, percent, seconds
 from sim.studies.candidates import Candidate
 from sim.studies.plan import Headroom, PlanSummary
 
@@ -24,7 +24,7 @@ def page(plan: PlanSummary) -> Page:
         f"It reaches {achieved}, and {_headroom(plan.headroom)}.",
         *describe_rejected(best.rejected),
     ]
-    chosen = Item(label(best), [("Replay", " ".join(f"--set {setting}" for setting in best.set))])
+    chosen = Item(label(best), [("Replay", options(best.set))])
     moves = [
         [
             case.change,

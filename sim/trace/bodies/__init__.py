@@ -10,18 +10,25 @@ from sim.trace.blocks import JOINED, MESSAGES, PARAMETERS, SYSTEM, TOOLS, Prompt
 from sim.trace.bodies import sections
 from sim.trace.bodies.body import Body
 from sim.trace.bodies.content import CITATIONS, IMAGE, MISPLACED_MARKER, THINKING, USER_TURN
-from sim.trace.bodies.pieces import Piece, Pieces
+from sim.trace.bodies.normalizing import Normalizer
+from sim.trace.bodies.pieces import Piece, Pieces, Source
 
 
 class BodyEncoder:
-    def __init__(self) -> None:
+    def __init__(self, normalize: str | None = None) -> None:
+        self._normalizer = Normalizer(normalize) if normalize else None
         self._pieces: dict[Model, Pieces] = {}
 
     def encode(self, body: Body, model: Model) -> Prompt:
         """Raises FieldError, with a field inside the body."""
         pieces = self._pieces.get(model) or self._pieces.setdefault(model, Pieces(model.rules))
-        ordered, traits = _in_order(body, pieces)
+        ordered, traits = _in_order(self._normalizer.applied(body) if self._normalizer else body, pieces)
         return _marked(body, ordered, traits, model.rules)
+
+    def sources(self, body: Body, model: Model) -> list[Source]:
+        """For each block that `encode` gives."""
+        body = self._normalizer.applied(body) if self._normalizer else body
+        return [source for piece in _in_order(body, Pieces(model.rules, True))[0] for source in piece.sources or ()]
 
 
 def _in_order(body: Body, pieces: Pieces) -> tuple[list[Piece], int]:
@@ -95,4 +102,5 @@ def _parameters(tier: int, values: dict[str, Any], tokens: int) -> list[Piece]:
     if not values and not tokens:
         return []
     id = xxh3_64_intdigest(msgspec.json.encode([tier, tokens, values]))
-    return [Piece(tier, pack_block(id, tokens, tier, PARAMETERS, JOINED), 1, [], 0, 0)]
+    source = Source("parameters", "parameters", msgspec.json.encode(values))
+    return [Piece(tier, pack_block(id, tokens, 0, tier, PARAMETERS, JOINED), 1, [], 0, 0, None, [source])]

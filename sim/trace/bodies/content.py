@@ -34,6 +34,7 @@ class Part(Struct, gc=False):
     flags: int = MARKABLE
     traits: int = 0
     ttls: list[Any] = []  # of its markers; None asks for the default
+    path: str = ""  # below its tools, system prompt or message
 
 
 def text_part(role: str, text: str, rules: Rules) -> Part:

@@ -51,6 +51,8 @@ def message(raw: Raw, rules: Rules) -> Section:
         parts = _parts(role, content, rules)
     except FieldError as error:
         raise error.under("content") from None
+    for part in parts:
+        part.path = (".parts" if "parts" in fields else ".content") + part.path
     return (SYSTEM, _without_attribution(parts, content, rules)) if role == "system" else (MESSAGES, parts)
 
 
@@ -69,9 +71,11 @@ def _parts(role: str, content: str | _Blocks, rules: Rules) -> list[Part]:
 
 def _part(role: str, block: dict[str, Any], rules: Rules, index: int) -> Part:
     try:
-        return block_part(role, block, rules)
+        part = block_part(role, block, rules)
     except FieldError as error:
         raise error.under(f"[{index}]") from None
+    part.path = f"[{index}]"
+    return part
 
 
 def _tools(raw: Raw, rules: Rules, in_system_prompt: bool) -> list[Part]:

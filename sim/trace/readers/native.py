@@ -118,7 +118,7 @@ def _prompt(request: Line, blocks: list[Block], rules: Rules) -> Prompt:
             asked.append((depth, is_long))
         flags = MARKABLE * block.markable | JOINED * block.joined | REPLY * block.reply | OPAQUE * block.opaque
         id = xxh3_64_intdigest(str(block.id).encode())
-        packed.append(pack_block(id, block.tokens, tier, KINDS.index(block.kind), flags))
+        packed.append(pack_block(id, block.tokens, int(block.sketch or "0", 16), tier, KINDS.index(block.kind), flags))
     if request.sizes == "inferred":
         return Prompt(b"".join(packed), asked, _refusal(request), inferred=True)
     if rules.automatic_caching == "default" and blocks and not (asked or request.explicit):

@@ -18,7 +18,7 @@ _CUT_SHORT = re.compile(
 class BodyReader(Reader):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
-        self._bodies = BodyEncoder()
+        self._bodies = BodyEncoder(builder.scenario.client.normalize)
 
     def add_call(self, call: Call, body: Body | None, field: str, cut_short: bool = False) -> None:
         """Add a call by its body, or by its usage alone if the log does not hold the whole prompt."""
@@ -28,12 +28,16 @@ class BodyReader(Reader):
             if not call.failed and call.usage.prompt_tokens is not None:
                 self.builder.count("The body is missing or cut short for {}, so only the usage is used.")
             return self.builder.add_usage_only(call)
+        model = self.builder.catalog.model(call.model)
         try:
-            prompt = self._bodies.encode(body, self.builder.catalog.model(call.model))
+            prompt = self._bodies.encode(body, model)
         except FieldError as error:
             if call.failed:  # that may be why it failed
                 return self.builder.add_usage_only(call)
             raise error.under(field) from None
+        if self.builder.on_body:
+            self.builder.on_body(self.builder.file, call.line, prompt, lambda: self._bodies.sources(body, model))
+        self.builder.files_with_bodies.add(self.builder.file)
         return self.builder.add(call, prompt)
 
 

@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
-from sim.billing import Floats, Ints, Rates
-from sim.replay import Replay
-from sim.studies.figures import ratio
+from sim.figures import Floats, Ints, ratio
+from sim.hosted.billing import Rates
+from sim.hosted.replay import REJECTED, Replay
 from sim.trace.compiled import Trace
 
 
@@ -19,6 +20,7 @@ class Bill(Struct):
     write: float
     input: float
     output: float
+    pings: float
 
 
 class Group(Struct):
@@ -46,6 +48,7 @@ class Ledger:
     written: Ints
     written_long: Ints  # the part of `written` at the long TTL
     output: Ints
+    pings: Floats | float = 0.0  # dollars
 
     @classmethod
     def simulated(cls, trace: Trace, replayed: Replay, rates: Rates) -> "Ledger":
@@ -61,14 +64,20 @@ class Ledger:
 
     def uncached(self) -> "Ledger":
         nothing = np.zeros_like(self.prompt)
-        return replace(self, read=nothing, written=nothing, written_long=nothing)
+        return replace(self, read=nothing, written=nothing, written_long=nothing, pings=0.0)
 
     def cost(self) -> Floats:
         read, write, plain, output = self._costs()
-        return read + write + plain + output
+        return read + write + plain + output + self.pings
+
+    def lost_cost(self, outcomes: NDArray[np.void]) -> Floats:
+        """What each request paid for the tokens that its cause lost, beyond the price of reading them."""
+        lost, short, long, rates = outcomes["lost"], outcomes["lost_short"], outcomes["lost_long"], self.rates
+        paid = short * rates.write + long * rates.write_long + (lost - short - long) * rates.input
+        return np.where(outcomes["cause"] == REJECTED, 0, paid - lost * rates.read)
 
     def bill(self) -> Bill:
-        return Bill(*(float(cost.sum()) for cost in self._costs()))
+        return Bill(*(float(cost.sum()) for cost in (*self._costs(), np.asarray(self.pings))))
 
     def by_model_and_route(self, trace: Trace, eligible: Ints) -> list[Group]:
         """Dearest first."""

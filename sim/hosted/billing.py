@@ -12,6 +12,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from sim.errors import InputError, shown
+from sim.figures import Floats, Ints
 from sim.rules import Model
 from sim.rules.names import canonical
 from sim.scenario import Price, Scenario
@@ -19,9 +20,6 @@ from sim.trace.blocks import Refusal
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.trace.times import as_date
 from sim.units import MICROS, counted
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.integer[Any]]
 
 _LATEST = datetime(2200, 1, 1, 12, tzinfo=UTC)
 _KEYS = {
@@ -43,6 +41,9 @@ class Rates:
     write: Floats
     write_long: Floats
     assumptions: list[str]
+
+    def of(self, requests: Ints) -> "Rates":
+        return Rates(**{kind: getattr(self, kind)[requests] for kind in _KEYS}, assumptions=self.assumptions)
 
 
 def rates_for(trace: Trace, scenario: Scenario, models: Ints, prompt_tokens: Ints) -> Rates:

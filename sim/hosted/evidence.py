@@ -30,6 +30,13 @@ class Evidence:
     survival: Any = 1.0
     assumptions: list[str] = field(default_factory=list)
 
+    def of_calls(self, origin: NDArray[np.intp], real: NDArray[np.bool_]) -> "Evidence":
+        """For requests with pings among them. The log says nothing of a ping."""
+        columns = (self.warm_tokens, self.sure_tokens, self.gain_from, self.survival)
+        spread = (np.asarray(column)[origin] if np.ndim(column) else column for column in columns)
+        warm, sure, gain_from, survival = spread
+        return Evidence(warm * real, sure * real, gain_from * real, np.where(real, survival, 1.0))
+
 
 RULES_ALONE = Evidence()
 

@@ -10,8 +10,8 @@ import simpy
 from numpy.typing import NDArray
 
 from sim import _core
-from sim.evidence import RULES_ALONE, Evidence
-from sim.hosted import hosted_cache
+from sim.hosted.cache import hosted_cache
+from sim.hosted.evidence import RULES_ALONE, Evidence
 from sim.latency.first_token import Timing, beyond_range
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
@@ -32,37 +32,68 @@ class Replay:
     total_s: NDArray[np.float64]
     assumptions: list[str]
 
+    def of(self, which: NDArray[np.bool_], more_assumptions: list[str]) -> "Replay":
+        return Replay(
+            self.prompt_tokens[which],
+            self.output_tokens[which],
+            self.outcomes[which],
+            self.ttft_s[which],
+            self.total_s[which],
+            self.assumptions + more_assumptions,
+        )
 
-def replay(trace: Trace, scenario: Scenario, evidence: Evidence = RULES_ALONE, progress: Progress = silent) -> Replay:
+
+def replay(
+    trace: Trace,
+    scenario: Scenario,
+    evidence: Evidence = RULES_ALONE,
+    holds: NDArray[np.bool_] | None = None,
+    progress: Progress = silent,
+) -> Replay:
+    """A request that `holds` is kept back, rather than race, until the other's response starts."""
     requests = trace.requests
     cache, assumptions = hosted_cache(trace, scenario, evidence)
     timings = {index: Timing(model, scenario) for index, model in trace.models_in_use().items()}
     delay_us = scenario.cache.readable_delay.micros if scenario.cache.readable_delay else 0
-    ttfts = array("d")
+    columns = (requests["time_us"], requests["model"], requests["prompt_tokens"], _answered_within_us(trace))
+    times_us, models, prompt_tokens, within_us = map(_ints, columns)
+    ttfts = array("d", bytes(8 * len(requests)))
+    holding = set() if holds is None else set(np.flatnonzero(holds).tolist())
+    writing: dict[int, list[int]] = {}  # the requests held for each, until its first token
     # The clock counts whole microseconds, so that ties and the instant of expiry are exact.
-    env = simpy.Environment(int(requests["time_us"][0]))
+    env = simpy.Environment(times_us[0])
+
+    def send(index: int, now_us: int) -> None:
+        if index in holding and (writer := cache.racing(index, now_us)) in writing:
+            writing[writer].append(index)
+            return
+        ttft_s = timings[models[index]].ttft_s(prompt_tokens[index], cache.admit(index, now_us))
+        ttfts[index] = ttft_s + (now_us - times_us[index]) / MICROS
+        if wait_us := min(round(ttft_s * MICROS), within_us[index]) + delay_us:
+            simpy.Timeout(env, wait_us, index).callbacks.append(first_token)
+            if holding:
+                writing[index] = []
+        else:
+            cache.publish(index)
 
     def first_token(event: Any) -> None:
         cache.publish(event.value)
+        for index in writing.pop(event.value, ()):
+            send(index, int(env.now))
 
     def arrivals() -> Generator[simpy.Event, None, None]:
-        columns = (requests["time_us"], requests["model"], requests["prompt_tokens"], _answered_within_us(trace))
-        now = env.now
-        for index, (time_us, model, prompt_tokens, within_us) in enumerate(zip(*map(_ints, columns), strict=True)):
-            if time_us > now:
+        now_us = times_us[0]
+        for index, time_us in enumerate(times_us):
+            if time_us > now_us:
                 # Created after the first tokens due at that time, so they come first.
-                yield env.timeout(time_us - now)
-                now = time_us
-            ttft_s = timings[model].ttft_s(prompt_tokens, cache.admit(time_us))
-            ttfts.append(ttft_s)
-            if wait_us := min(round(ttft_s * MICROS), within_us) + delay_us:
-                simpy.Timeout(env, wait_us, index).callbacks.append(first_token)
-            else:
-                cache.publish(index)
+                yield env.timeout(time_us - now_us)
+                now_us = time_us
+            send(index, now_us)
             if index % 16384 == 0:
                 progress("Replaying", index, len(requests))
 
-    env.run(env.process(arrivals()))
+    env.process(arrivals())
+    env.run()
 
     served = cache.outcomes["cause"] != REJECTED
     output_tokens = np.maximum(requests["output_tokens"], 0).astype(np.int64) * served
@@ -71,8 +102,9 @@ def replay(trace: Trace, scenario: Scenario, evidence: Evidence = RULES_ALONE, p
     for model, timing in timings.items():
         own = requests["model"] == model
         total_s[own] += timing.output_s(requests["prompt_tokens"][own], output_tokens[own])
-    assumptions.append(f"Latency is simulated as {' and '.join(sorted({t.source for t in timings.values()}))}.")
-    # Only a profile that was chosen has a range, and then it times every model.
+    # Models differ only in their default profiles, which have one output rate and no range.
+    then = f", then {timing.output_rate:g} tokens a second" if timing.output_rate else ""
+    assumptions.append(f"Latency is simulated as {' and '.join(sorted({t.source for t in timings.values()}))}{then}.")
     assumptions += beyond_range(timing.profile, requests["prompt_tokens"][served], cache.outcomes["read"][served])
     return Replay(requests["prompt_tokens"] * served, output_tokens, cache.outcomes, ttft_s, total_s, assumptions)
 
@@ -90,5 +122,5 @@ def _answered_within_us(trace: Trace) -> NDArray[np.int64]:
 
 
 def _ints(column: NDArray[Any]) -> "memoryview[int]":
-    """A column that iterates as Python integers without holding them all."""
+    """A column that reads as Python integers without holding them all."""
     return column.astype(np.int64).data

@@ -1,15 +1,13 @@
 """Sets up a provider's cache for a trace and a scenario. The rules themselves run in csrc/hosted_cache.h."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sim import _core
 from sim.errors import InputError
-from sim.evidence import Evidence
+from sim.hosted.evidence import Evidence
 from sim.scenario import Cache, Scenario
 from sim.trace.blocks import Refusal
 from sim.trace.compiled import Trace
-from sim.units import Duration, counted
 
 # No hosted model's figure is published. This is Llama-3.1-70B's in bfloat16.
 KV_BYTES_PER_TOKEN = 327_680
@@ -20,8 +18,6 @@ def hosted_cache(trace: Trace, scenario: Scenario, evidence: Evidence) -> tuple[
     assumptions = _describe_rules(trace)
     rows = trace.requests
     markers, refusals = trace.markers, rows["refusal"]
-    if (ttl := scenario.client.ttl) is not None:
-        markers, refusals = _with_ttl(trace, ttl, assumptions)
     if refusals.any():
         counts = np.bincount(refusals)
         reasons = [f"{Refusal(code).reason} ({count:,})" for code, count in enumerate(counts) if code and count]
@@ -42,7 +38,9 @@ def hosted_cache(trace: Trace, scenario: Scenario, evidence: Evidence) -> tuple[
         for r in (model.rules for model in trace.models)
     ]
     capacity = _capacity_tokens(scenario.cache, assumptions)
-    return _core.HostedCache(trace.tree, np.array(rules, _core.RULES), requests, markers, capacity), assumptions
+    return _core.HostedCache(
+        trace.tree, np.array(rules, _core.RULES), requests, markers, trace.changes, capacity
+    ), assumptions
 
 
 def _describe_rules(trace: Trace) -> list[str]:
@@ -54,26 +52,6 @@ def _describe_rules(trace: Trace) -> list[str]:
     for provider, ttl in dict.fromkeys((m.provider, m.rules.ttl) for m in models if m.rules.best_effort):
         assumptions.append(f"Caching on {provider} is best effort: the hit rate is an upper bound, given a {ttl} life.")
     return assumptions
-
-
-def _with_ttl(trace: Trace, ttl: Duration, assumptions: list[str]) -> tuple[NDArray[np.void], NDArray[np.uint8]]:
-    """The markers and refusals of a client that asks for `ttl` wherever it is offered."""
-    rows = trace.requests
-    offered = np.array([ttl in (model.rules.ttl, model.rules.long_ttl) for model in trace.models])[rows["model"]]
-    if not offered.any():
-        offers = dict.fromkeys(f"{m.provider} offers {m.rules.ttls()}" for m in trace.models_in_use().values())
-        raise InputError(f"client.ttl={ttl}: {'; '.join(offers)}. Another lifetime needs a --rules file.")
-    if not offered.all():
-        assumptions.append(f"A TTL of {ttl} is not offered to {counted(int((~offered).sum()), 'request')}.")
-
-    # Markers lie in the order in which their requests were read.
-    owners = np.argsort(rows["first_marker"], kind="stable")
-    owners = owners.repeat(rows["marker_count"][owners])
-    is_long = np.array([ttl != model.rules.ttl for model in trace.models])[rows["model"]]
-    markers = trace.markers.copy()
-    markers["is_long"] = np.where(offered[owners], is_long[owners], markers["is_long"])
-    mended = offered & (rows["refusal"] >= Refusal.UNKNOWN_TTL)
-    return markers, np.where(mended, np.uint8(Refusal.NONE), rows["refusal"])
 
 
 def _capacity_tokens(cache: Cache, assumptions: list[str]) -> int:

@@ -1,0 +1,34 @@
+from typing import Annotated
+
+from typer import Option
+
+import sim
+from sim.cli.options import Config, Json, ModelName, RulesName, Scheduler, Set, Traces, listed, progress_bar
+
+
+def advise(
+    traces: Traces,
+    itpm: Annotated[
+        list[str] | None,
+        Option(metavar="[MODEL=]N", help="A limit on input tokens a minute, to check the peak against."),
+    ] = None,
+    as_json: Json = False,
+    model: ModelName = None,
+    rules: RulesName = None,
+    config: Config = None,
+    set: Set = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Which changes pay, and by how much?
+
+    \b
+    Examples:
+      sim advise traces/cron-job.jsonl
+      sim advise ~/.claude/projects --itpm 2M
+    """
+    from sim.cli.output import show
+
+    scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
+    with progress_bar() as progress:
+        result = sim.advise(traces, scenario, listed(itpm), scheduler, progress)
+    show("advise", result.summary, as_json)

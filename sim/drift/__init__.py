@@ -1,0 +1,1 @@
+"""Drift: where a prompt changed, and what kind of change it was."""

@@ -1,0 +1,75 @@
+"""What each kind of miss is called, what to do about it, and the setting that tries that."""
+
+import re
+from typing import NamedTuple
+
+
+class Remedy(NamedTuple):
+    title: str
+    fix: str
+    keep: str | None = None  # for `client.keep`
+
+
+REMEDIES = {
+    "rejected": Remedy("Requests are refused", "Mend the request; the assumptions say what is wrong with it."),
+    "below_minimum": Remedy(
+        "The marked prefix is too short to cache",
+        "Mark a later block, put more stable content before the marker, or use a model with a lower minimum.",
+    ),
+    "no_marker": Remedy(
+        "A shared prefix has no marker", "Put cache_control on the last block that the requests have in common."
+    ),
+    "race": Remedy(
+        "Requests race to write the same prefix",
+        "Send one first and hold the rest until its response starts, or warm the prefix with max_tokens 0.",
+    ),
+    "expired": Remedy(
+        "Entries lapse between uses", "Try a longer TTL or keep-alive pings. Either can lose money: see sim advise."
+    ),
+    "evicted": Remedy("Entries are pushed out for space", "Raise cache.capacity; sim curve shows what each size buys."),
+    "lookback": Remedy(
+        "The last entry is too far behind the marker", "Keep a marker on the block where the previous request ended."
+    ),
+    "longer_ttl": Remedy(
+        "A later marker asks for a longer TTL than the entry has", "Give a prefix the same TTL in every request."
+    ),
+    "unexplained": Remedy(
+        "The log shows misses that the rules do not explain",
+        "The prompt changed, or the provider dropped the entry. Counters cannot tell which: log the bodies, "
+        "or use sim.record.",
+    ),
+    "clock": Remedy("A clock or date changes", "Move it after the last marker, into the newest message."),
+    "id": Remedy("An id changes", "Move it after the last marker, or into the request's metadata."),
+    "version": Remedy("A version number changes", "Take it out of the prompt, or move it after the last marker."),
+    "whitespace": Remedy("Whitespace changes", "Build the text in one way, with the same line ends and spacing."),
+    "unicode": Remedy("The Unicode form changes", "Normalise the text to NFC before you send it."),
+    "key_order": Remedy("The order of keys changes", "Serialise with sorted keys."),
+    "tool_order": Remedy("The order of tools changes", "Sort the tools by name.", "tool_order"),
+    "tool_set": Remedy(
+        "The set of tools changes", "Send the same tools every time, or load the rare ones with defer_loading.", "tools"
+    ),
+    "window": Remedy(
+        "A sliding window drops the oldest messages",
+        "Trim rarely and by much: let the prompt double before you cut it back.",
+        "history",
+    ),
+    "compaction": Remedy("The history is compacted", "Compact less often, and keep a marker before the history."),
+    "thinking": Remedy("Earlier thinking is dropped", "Send thinking blocks back, on a model that keeps them."),
+    "model": Remedy("The model changes", "Keep a conversation on the model that it began with.", "model"),
+    "parameter": Remedy("A parameter changes", "Keep it the same for the whole conversation.", "parameters"),
+    "beta": Remedy("A beta header changes", "Send the same betas on every request.", "parameters"),
+    "edit": Remedy("The content changes", "Put what varies after what does not, with a marker between them."),
+}
+
+_WORDING_ONLY = ("whitespace", "unicode", "key_order")
+_MOVABLE = ("clock", "id", "version")
+
+
+def normalization(kind: str, place: str) -> str | None:
+    """The `client.normalize` that takes this drift out, if the place was read from a body."""
+    found = re.match(r"(tools|system|messages|input|contents)(\[\d+\])?", place)
+    if not found or kind not in _WORDING_ONLY + _MOVABLE:
+        return None
+    part = found[1] if found[1] in ("tools", "system") else "messages"
+    # An id elsewhere may be what the request is about, so only the one block loses its own.
+    return f"{kind}@{part}{found[2] or '' if kind in _MOVABLE else ''}"

@@ -1,0 +1,1 @@
+"""Hosted APIs: what the application sends, what the provider caches, and what it bills."""

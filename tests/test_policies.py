@@ -1,0 +1,135 @@
+"""What an application can do differently: the settings under `client` and `routes`."""
+
+import pytest
+from apps import chat_log
+from hypothesis import given
+from hypothesis import strategies as st
+from strategies import native_traces, policies
+from support import SONNET, causes, counters, native, reads, run
+
+import sim
+
+SLOW = "latency.prefill_tokens_per_s=1000"
+CHAT = [native(600 * n, ("sys", 2000, "5m"), *((t, 1000) for t in range(n)), (n, 1000, "5m")) for n in range(3)]
+
+
+def cost(result):
+    return result.summary.cost
+
+
+def test_a_ttl_for_each_marker():
+    result = run(CHAT, "client.long_markers=1")
+    assert reads(result) == [0, 2000, 2000]
+    assert result.replay.outcomes["written_long"].tolist() == [2000, 0, 0]
+
+
+def test_a_route_has_a_policy_of_its_own():
+    lines = [native(time, (route, 2000, "5m"), route=route) for time in (0, 600) for route in ("a.b", "c")]
+    assert reads(run(lines, "routes.a.b.ttl=1h"))[2:] == [2000, 0]
+    assert reads(run(lines, "client.ttl=1h", "routes.c.ttl=5m"))[2:] == [2000, 0]
+    with pytest.raises(sim.InputError, match="no such route"):
+        run(lines, "routes.d.ttl=1h")
+
+
+@pytest.mark.parametrize(
+    ("markers", "read", "written"),
+    [("none", 0, 0), ("1", 2000, 0), ("-2", 2500, 0), ("last", 0, 2600), ("1,last", 2000, 600), ("9", 0, 0)],
+)
+def test_markers_are_moved(markers, read, written):
+    lines = [native(9 * n, ("a", 2000), ("b", 500), (n, 100)) for n in range(2)]
+    assert counters(run(lines, f"client.markers={markers}"))[1][:2] == (read, written)
+
+
+def test_a_moved_marker_keeps_the_logged_ttl():
+    assert reads(run([native(t, ("a", 2000), (t, 9, "1h")) for t in (0, 600)], "client.markers=1")) == [0, 2000]
+
+
+def test_pings_are_paid_for_even_after_the_last_request():
+    result = run([native(time, ("a", 10_000, "5m")) for time in (0, 600)], "client.keep_alive=15m")
+    assert counters(result) == [(0, 10_000, 0), (10_000, 0, 0)]
+    assert result.summary.bill.pings == pytest.approx((2 + 3) * (10_000 * 0.3 + 8 * 3) / 1e6)
+    assert sum(result.requests()["cost"].to_pylist()) == pytest.approx(cost(result))
+
+
+@given(native_traces(), st.sampled_from([269, 270, 600, 4000]))
+def test_pings_equal_the_same_calls_written_out(lines, give_up):
+    lines = [line | {"session": None, "time": line["time"] + n / 100} for n, line in enumerate(lines)]
+    served = [line for line, cause in zip(lines, causes(run(lines)), strict=True) if cause != "rejected"]
+    pings = []
+    for index, line in enumerate(served):
+        marked = [depth for depth, block in enumerate(line["blocks"], 1) if "cache" in block]
+        prefix = line["blocks"][: max(marked, default=0)]
+        if sum(block["tokens"] for block in prefix) < 1024:
+            continue
+        again = [
+            other["time"]
+            for other in served[index + 1 :]
+            if other.get("scope") == line.get("scope")
+            and any("cache" in block for block in other["blocks"])
+            and [block["id"] for block in other["blocks"][: len(prefix)]] == [block["id"] for block in prefix]
+        ]
+        every = 3570 if prefix[-1]["cache"] == "1h" else 270
+        times = [line["time"] + wait for wait in range(every, give_up + 1, every)]
+        blocks = [*prefix, {"id": "ping", "tokens": 8}]
+        pings += [
+            line | {"time": t, "blocks": blocks, "output_tokens": 0} for t in times if t < min(again, default=1e9)
+        ]
+    assert cost(run(lines, f"client.keep_alive={give_up}")) == pytest.approx(cost(run(lines + pings)))
+
+
+def test_a_held_burst_reads_and_waits():
+    lines = [native(0.5 * n, ("a", 2000, "5m"), (n, 100)) for n in range(3)]
+    result = run(lines, SLOW, "client.hold_bursts=true")
+    assert reads(result) == [0, 2000, 2000]
+    assert result.replay.ttft_s == pytest.approx([2.1, 1.7, 1.2])
+    assert reads(run(lines, SLOW, "client.hold_bursts=true", model="gemini-2.5-flash")) == [
+        0,
+        0,
+        0,
+    ]  # under its minimum
+    assert reads(run(lines, SLOW, "client.hold_bursts=true", model="gpt-4o")) == [0, 1920, 1920]
+
+
+@given(native_traces(), policies(), st.integers(1, 14))
+def test_no_policy_knows_the_future(lines, policy, count):
+    lines = [line | {"session": None, "time": line["time"] + 9 * n} for n, line in enumerate(lines)]
+    assert counters(run(lines[:count], *policy)) == counters(run(lines, *policy))[:count]
+
+
+@given(native_traces(), policies())
+def test_counters_sum_to_the_prompt_under_any_policy(lines, policy):
+    result = run(lines, SLOW, *policy)
+    assert min(map(min, counters(result))) >= 0
+    assert set(causes(result)) - {"rejected"} or cost(result) == 0
+
+
+@pytest.mark.parametrize(
+    ("fault", "fix"),
+    [
+        ("clock", "normalize=clock@system[0]"),
+        ("id", "normalize=id@system"),
+        ("whitespace", "normalize=whitespace@system"),
+        ("unicode", "normalize=unicode@system"),
+        ("key_order", "normalize=key_order@tools"),
+        ("tool_order", "keep=tool_order"),
+        ("parameter", "keep=parameters"),
+        ("model", "keep=model"),
+        ("window", "keep=history"),
+    ],
+)
+def test_a_fix_gives_the_bill_of_the_healthy_application(fault, fix):
+    fixed = run(chat_log(fault), f"client.{fix}")
+    assert cost(fixed) == pytest.approx(cost(run(chat_log())), rel=0.02)
+    assert {group.model for group in fixed.summary.by_model_and_route} == {SONNET}
+
+
+def test_keeping_every_tool_pays_for_them():
+    logged, fixed = run(chat_log("tool_set")), run(chat_log("tool_set"), "client.keep=tools")
+    assert fixed.summary.prompt_tokens > logged.summary.prompt_tokens
+    assert cost(fixed) < cost(logged)
+
+
+@pytest.mark.parametrize("setting", ["markers=head", "markers=1,2,3,4,5", "keep=all", "normalize=clock"])
+def test_a_bad_policy_is_refused(setting):
+    with pytest.raises(sim.InputError, match=f"client.{setting.partition('=')[0]}"):
+        run(CHAT, f"client.{setting}")
