@@ -71,6 +71,11 @@ def check_not_input(out: Path, inputs: Iterable[str | os.PathLike[str]]) -> None
         raise InputError(f"{out}: this is an input of the run; write to another file")
 
 
+def check_writable(path: Path) -> None:
+    if not os.access(path.resolve().parent, os.W_OK):
+        raise InputError(f"{path}: cannot write: its folder is missing or read-only")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which takes the place of `path` if the block succeeds."""

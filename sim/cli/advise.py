@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import sim
-from sim.cli.options import Config, Json, ModelName, RulesName, Scheduler, Set, Traces, listed, progress_bar
+from sim.cli.options import Config, Json, ModelName, Report, RulesName, Scheduler, Set, Traces, listed, progress_bar
 
 
 def advise(
@@ -13,6 +13,7 @@ def advise(
         Option(metavar="[MODEL=]N", help="A limit on input tokens a minute, to check the peak against."),
     ] = None,
     as_json: Json = False,
+    report: Report = None,
     model: ModelName = None,
     rules: RulesName = None,
     config: Config = None,
@@ -26,9 +27,10 @@ def advise(
       sim advise traces/cron-job.jsonl
       sim advise ~/.claude/projects --itpm 2M
     """
-    from sim.cli.output import show
+    from sim.cli.output import check_report, show
 
+    check_report(report, traces)
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
     with progress_bar() as progress:
         result = sim.advise(traces, scenario, listed(itpm), scheduler, progress)
-    show("advise", result.summary, as_json)
+    show("advise", result, as_json, report)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 import sim
-from sim.cli.options import Json, progress_bar
+from sim.cli.options import Json, Report, progress_bar
 from sim.errors import InputError
 
 
@@ -24,6 +24,7 @@ def calibrate(
     profile: Annotated[str | None, Option(metavar="NAME|FILE", help="The profile that --from corrects.")] = None,
     tensor_parallel: Annotated[int, Option(min=1, max=64, help="GPUs that served the prompts in --from.")] = 1,
     as_json: Json = False,
+    report: Report = None,
 ) -> None:
     """Make a latency profile, from kernels or from measured latencies.
 
@@ -32,11 +33,14 @@ def calibrate(
       sim calibrate --model llama-3.1-8b --out mine.json
       sim calibrate --from ttft.csv --model llama-3.1-8b --profile h100 --out tuned.json
     """
-    from sim.cli.output import show
-    from sim.files import check_not_input
+    from sim.cli.output import check_report, show
+    from sim.files import check_not_input, check_writable
     from sim.latency.profile import write_profile
 
-    check_not_input(out, [name for name in (latencies, model) if name])
+    inputs = [str(name) for name in (latencies, model) if name]
+    check_report(report, inputs)
+    check_not_input(out, inputs)
+    check_writable(out)
     if latencies and backend:
         raise InputError("--backend times kernels, and --from does not. Calibrate first, then correct with --profile")
     if latencies:
@@ -48,4 +52,4 @@ def calibrate(
             result = sim.calibrate(model, backend, seconds, progress)
     write_profile(result.profile, out)
     result.assumptions.append(f"The profile is in {out}. Use it with sim run --profile {out}.")
-    show("calibrate", result, as_json)
+    show("calibrate", result, as_json, report)

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import sim
-from sim.cli.options import Config, Json, ModelName, RulesName, Set, Traces, listed, progress_bar
+from sim.cli.options import Config, Json, ModelName, Report, RulesName, Set, Traces, listed, progress_bar
 
 
 def curve(
@@ -17,6 +17,7 @@ def curve(
         str | None, Option(metavar="10m|20%", help="Fill the cache with this much first, without counting it.")
     ] = None,
     as_json: Json = False,
+    report: Report = None,
     model: ModelName = None,
     rules: RulesName = None,
     config: Config = None,
@@ -29,10 +30,11 @@ def curve(
       sim curve traces/support-bot.jsonl --model llama-3.1-70b
       sim curve traces/support-bot.jsonl --capacity 20k,50k --ttl 1m,5m --policy lru,fifo,optimal
     """
-    from sim.cli.output import show
+    from sim.cli.output import check_report, show
 
+    check_report(report, traces)
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
     policies = [name.lower() for name in listed(policy)] or ["lru"]
     with progress_bar() as progress:
         result = sim.curve(traces, scenario, listed(capacity), listed(ttl), policies, warmup, progress)
-    show("curve", result, as_json)
+    show("curve", result, as_json, report)

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import sim
-from sim.cli.options import Config, Json, ModelName, RulesName, Set, Traces, listed, progress_bar
+from sim.cli.options import Config, Json, ModelName, Report, RulesName, Set, Traces, listed, progress_bar
 from sim.errors import InputError, shown
 
 
@@ -17,6 +17,7 @@ def explain(
         list[str] | None, Option(metavar="CAUSE", help="Exit with 1 on a miss of this cause, on any drift, or on any.")
     ] = None,
     as_json: Json = False,
+    report: Report = None,
     model: ModelName = None,
     rules: RulesName = None,
     config: Config = None,
@@ -30,19 +31,20 @@ def explain(
       sim explain calls.jsonl --request 17
       sim explain calls.jsonl --fail-on drift,race
     """
-    from sim.cli.output import fail, show
+    from sim.cli.output import check_report, fail, show
 
+    check_report(report, traces)
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
     gated = _causes(listed(fail_on))
     if request is not None:
-        if gated:
-            raise InputError("--fail-on judges the whole trace, so it does not go with --request")
+        if gated or report:
+            raise InputError("--fail-on and --report are of the whole trace, so they do not go with --request")
         with progress_bar() as progress:
             view = sim.explain_request(traces, request, scenario, show_text or not as_json, progress)
         return show("request", view, as_json)
     with progress_bar() as progress:
         result = sim.explain(traces, scenario, show_text, progress)
-    show("explain", result.summary, as_json)
+    show("explain", result, as_json, report)
     if failed := [cause for cause in gated if cause in result.causes]:
         fail(f"--fail-on: the trace has misses of {', '.join(failed)}")
 

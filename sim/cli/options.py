@@ -15,6 +15,7 @@ Traces = Annotated[
     list[str], Argument(metavar="TRACE...", help="Files, folders or - for standard input, plain or compressed.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+Report = Annotated[Path | None, Option("--report", metavar="FILE.html", help="Also write a page with charts.")]
 ModelName = Annotated[str | None, Option("--model", metavar="NAME", help="Replace every request's model.")]
 RulesName = Annotated[
     str | None, Option("--rules", metavar="NAME|FILE", help="Cache rules; by default those of each request's model.")

@@ -8,6 +8,7 @@ from sim.cli.options import (
     Json,
     ModelName,
     ProfileName,
+    Report,
     RulesName,
     Scheduler,
     Set,
@@ -27,6 +28,7 @@ def plan(
     ] = None,
     max_gpus: Annotated[int, Option(min=1, max=4096, help="The largest fleet to try.")] = 256,
     as_json: Json = False,
+    report: Report = None,
     model: ModelName = None,
     rules: RulesName = None,
     profile: ProfileName = None,
@@ -43,9 +45,10 @@ def plan(
       sim plan traces/batch-eval.jsonl --model llama-3.1-8b --gpu h100,h200 --ttft p90=1s
       sim plan calls.jsonl --model qwen3-32b --ttft p99=5s --itl p90=40ms --set fleet.traffic_scale=3
     """
-    from sim.cli.output import show
+    from sim.cli.output import check_report, show
 
+    check_report(report, traces)
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules, profile=profile)
     with progress_bar() as progress:
         result = sim.plan(traces, scenario, listed(gpu), listed(ttft), listed(itl), max_gpus, scheduler, progress)
-    show("plan", result.summary, as_json)
+    show("plan", result, as_json, report)

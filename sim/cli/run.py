@@ -4,12 +4,13 @@ from typing import Annotated
 from typer import Option
 
 import sim
-from sim.cli.options import Config, Json, ModelName, ProfileName, RulesName, Set, Traces, progress_bar
+from sim.cli.options import Config, Json, ModelName, ProfileName, Report, RulesName, Set, Traces, progress_bar
 
 
 def run(
     traces: Traces,
     as_json: Json = False,
+    report: Report = None,
     requests: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a row per request: .jsonl, .csv or .parquet.")
     ] = None,
@@ -29,11 +30,12 @@ def run(
       sim run traces/support-bot.jsonl
       sim run logs/ --set client.ttl=1h --requests calls.csv
     """
-    from sim.cli.output import fail, show
+    from sim.cli.output import check_report, fail, show
     from sim.files import check_not_input
     from sim.report.tables import check_table_path, write_table
     from sim.units import parse_share
 
+    check_report(report, traces)
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules, profile=profile)
     least = parse_share(fail_under_hit_rate or "0", "--fail-under-hit-rate")
     if requests:
@@ -43,6 +45,6 @@ def run(
     if requests:
         check_not_input(requests, result.trace.files)
         write_table(result.requests(), requests)
-    show("fleet_run" if result.trace.on_engine else "hosted_run", result.summary, as_json)
+    show("fleet_run" if result.trace.on_engine else "hosted_run", result, as_json, report)
     if result.summary.hit_rate < least:
         fail(f"the hit rate is {result.summary.hit_rate:.2%}, under {least:.2%}")

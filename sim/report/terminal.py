@@ -1,6 +1,7 @@
 """Lays out a Page in the terminal."""
 
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Sequence
 
 from rich import table
 from rich.console import Console
@@ -17,14 +18,14 @@ def print_page(page: Page, console: Console) -> None:
         if isinstance(section, Item):
             console.print()
             console.print(Text(printable(section.title), "bold"))
-            console.print(_labelled((f"   {label}", text) for label, text in section.lines))
+            _print_labelled([(f"   {label}", text) for label, text in section.lines], console)
         elif section.rows or section.notes:
             console.print()
             _print_table(section, console)
     if page.assumptions:
         console.print()
         console.print(Text("Assumptions", "bold"))
-        console.print(_labelled(("-", sentence) for sentence in page.assumptions))
+        _print_labelled([("-", sentence) for sentence in page.assumptions], console)
 
 
 def _print_table(section: Table, console: Console) -> None:
@@ -44,10 +45,10 @@ def _print_table(section: Table, console: Console) -> None:
         console.print(Text(printable(note)))
 
 
-def _labelled(lines: Iterable[tuple[str, str]]) -> table.Table:
-    grid = table.Table.grid(padding=(0, 1))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
+def _print_labelled(lines: Sequence[tuple[str, str]], console: Console) -> None:
+    indent = max((len(label) for label, _ in lines), default=0) + 1
     for label, text in lines:
-        grid.add_row(Text(printable(label)), Text(printable(text)))
-    return grid
+        # Options stay on one line, so that they can be copied.
+        width = len(text) * 10 if text.startswith(("--", "sim ")) else max(console.width - indent, 20)
+        wrapped = ("\n" + " " * indent).join(textwrap.wrap(printable(text), width, break_on_hyphens=False))
+        console.print(Text.assemble((label.ljust(indent), "dim"), wrapped), soft_wrap=True)

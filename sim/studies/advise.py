@@ -100,7 +100,7 @@ def advise(
         search = Search(study, run_all)
         changes = _single_changes(search, moves, fixes)
         changes["combination"] = (
-            "The best combination",
+            "Combining changes",
             _combination(search, moves, [c for _, c in changes.values()], study),
         )
         discounts = bool(trace.requests["inferred"].any()) and scenario.logs.carry_misses
@@ -256,7 +256,7 @@ def _span_s(trace: Trace) -> float:
 def _describe(study: Study, discounts: bool) -> list[str]:
     first = counted(int((study.held_out == 0).sum()), "request")
     sentences = [
-        f"Values are chosen on the first {first}; the held-out saving is that on the rest."
+        f"Values are chosen on the first {first}; the rest are the later traffic."
         if study.held_out.any()
         else "The trace is short, so values are chosen and scored on the same requests."
     ]

@@ -106,7 +106,7 @@ def curve(
     fine_ttls = np.geomspace(1, max(span_s * 1.01, 10), _FINE_POINTS).tolist()
     listed_ttls = list(map(float, lives or _TTLS_S[: bisect_right(_TTLS_S, span_s) + 1]))
     by_ttl = dict(zip(fine_ttls + listed_ttls, reuses.at_ttls(fine_ttls + listed_ttls), strict=True))
-    shown_sizes = fine[fine * 3000 >= most][::-4][::-1]
+    shown_sizes = fine[fine * 1000 >= most][::-4][::-1]
     return Curve(
         requests=len(reuses.prompt),
         prompt_tokens=reuses.prompt_tokens,

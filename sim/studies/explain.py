@@ -210,7 +210,9 @@ def _versions(outcome: Outcome, sharing: Sharing) -> tuple[list[Version], list[W
     named = {f"prefix {number + 1}": requests for number, requests in sorted(sharing.commonest(_MOST_VERSIONS))}
     rest = np.setdiff1d(np.arange(len(trace)), np.concatenate([np.empty(0, int), *named.values()]))
     versions = [version(name, requests) for name, requests in named.items()]
-    versions += [version(None, rest)] if len(rest) else []
+    if len(rest):
+        versions.append(version(None, rest))
+        named["others"] = rest
 
     width_s = max(time_s[-1], 1e-6) / _WINDOWS
     window = np.minimum(time_s // width_s, _WINDOWS - 1)
@@ -222,6 +224,6 @@ def _versions(outcome: Outcome, sharing: Sharing) -> tuple[list[Version], list[W
             len(np.unique(which[requests])),
             {name: hit_rate(own[window[own] == index]) for name, own in named.items() if index in window[own]},
         )
-        for index in np.unique(window)
+        for index in range(_WINDOWS)
     ]
     return sorted(versions, key=lambda found: found.first_s), timeline

@@ -50,6 +50,7 @@ class FleetSummary(Struct, kw_only=True):
     cost: float | None
     cost_uncached: float | None
     cost_per_hour: float | None
+    replicas: int
     gpus: int
     gpu_hours: float
     duration_s: float
@@ -124,6 +125,7 @@ def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
         cost=cost,
         cost_uncached=None if cost is None else cost + float((prefill_s(0) - prefill_s(read)).sum()) * per_replica_s,
         cost_per_hour=hardware.cost_per_hour,
+        replicas=hardware.replicas,
         gpus=hardware.gpus,
         gpu_hours=hardware.gpus * duration_s / 3600,
         duration_s=duration_s,

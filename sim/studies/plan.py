@@ -32,6 +32,7 @@ class Headroom(Struct):
 
     holds_at: float
     breaks_at: float | None  # None if it held at the most that was tried
+    tried: list[tuple[float, Candidate]]
 
 
 class Sensitivity(Struct):
@@ -238,11 +239,12 @@ def _mark_frontier(candidates: list[Candidate]) -> None:
 def _headroom(problem: Problem, best: Candidate, run: Map) -> Headroom:
     base = problem.scenario.fleet.traffic_scale
     scales = [s for s in _SCALES if s <= 1.5 or s * base * len(problem.traffic) <= _MOST_SCALED_REQUESTS]
-    found = Headroom(1.0, None)
+    found = Headroom(1.0, None, [])
 
     def probe(factors: Sequence[float]) -> None:
         tried = run("Finding the headroom", evaluate, [best.changes | {"traffic_scale": base * f} for f in factors])
         for factor, candidate in zip(factors, tried, strict=True):
+            found.tried.append((factor, candidate))
             if not candidate.meets:
                 found.breaks_at = factor
                 return
@@ -253,6 +255,7 @@ def _headroom(problem: Problem, best: Candidate, run: Map) -> Headroom:
         if found.breaks_at:
             probe(np.linspace(found.holds_at, found.breaks_at, 4)[1:3].round(2).tolist())
             break
+    found.tried.sort(key=lambda pair: pair[0])
     return found
 
 

@@ -26,9 +26,9 @@ def _item(number: int, line: Advice, bill: float) -> Item:
     if line.monthly_saving is not None:
         saves.append(f"{dollars(line.monthly_saving, 1)} a month")
     if line.held_out_share is not None:
-        saves.append(f"{percent(line.held_out_share)} held out")
+        saves.append(f"{percent(line.held_out_share)} on later traffic")
     if line.undiscounted_saving is not None:
-        saves.append(f"{dollars(line.undiscounted_saving, bill)} undiscounted")
+        saves.append(f"{dollars(line.undiscounted_saving, bill)} if no kept entry is lost")
     lines = [
         ("Saves", "; ".join(saves)),
         ("TTFT", f"{line.ttft_change_s:+.3f} s in the mean"),
@@ -68,7 +68,9 @@ def _break_even(summary: AdviceSummary) -> Table:
         ]
         for prefix in summary.break_even
     ]
-    return Table(["Break-even", "tokens", "reuses", "median gap", "reads a write (needed)"], rows, (0, 4), most_rows=5)
+    return Table(
+        ["Break-even", "tokens", "reuses", "median gap", "reads per write (to break even)"], rows, (0, 4), most_rows=5
+    )
 
 
 def _peak_minutes(summary: AdviceSummary) -> Table:

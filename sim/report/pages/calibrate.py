@@ -7,7 +7,7 @@ from sim.studies.calibrate import Calibration
 def page(result: Calibration) -> Page:
     profile = result.profile
     errors = " and ".join(f"{percent(series.error)} on {what}" for what, series in result.series.items())
-    answer = [f"The profile is off by {errors}, on points that the fit did not see.", f"It is {profile.source}."]
+    answer = [f"The profile is off by {errors}, on points that the fit did not see.", f"Source: {profile.source}."]
     if isinstance(profile, DeviceProfile):
         rates = [
             ("attention", f"{profile.attention.flops_per_s / 1e9:,.0f} GFLOP/s"),

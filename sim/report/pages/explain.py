@@ -52,11 +52,8 @@ def _item(number: int, finding: Finding, bill: float) -> Item:
         ("Where", f"{counted(finding.requests, 'request')} with the cause {finding.cause}{routes}"),
         *([("Was", finding.old), ("Now", finding.new)] if finding.old and finding.new else []),
         ("Fix", finding.fix),
-        (
-            "See",
-            f"sim explain --request {finding.examples[0]}"
-            + f"; sim run {options(finding.set or [])}" * bool(finding.set),
-        ),
+        ("Look", f"--request {finding.examples[0]}"),
+        *([("Try", options(finding.set))] if finding.set else []),
     ]
     return Item(f"{number}. {finding.title}{where(finding.place, finding.character)}", lines)
 

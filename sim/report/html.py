@@ -1,0 +1,48 @@
+"""Lays out a Page and its charts as one HTML file that needs nothing else."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import msgspec
+import numpy as np
+
+from sim.files import replacing
+from sim.report.chart import Chart
+from sim.report.page import Item, Page, Table
+from sim.report.text import printable
+
+MOST_ROWS = 1000
+
+
+def write_report(name: str, page: Page, charts: Sequence[Chart], command: str, path: Path) -> None:
+    """Raises InputError."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("sim.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    drawn = [chart for chart in charts if chart.series]
+    text = environment.get_template("report.html").render(
+        name=name,
+        page=page,
+        items=[section for section in page.sections if isinstance(section, Item)],
+        tables=[section for section in page.sections if isinstance(section, Table) and (section.rows or section.notes)],
+        charts=drawn,
+        specs=msgspec.json.decode(msgspec.json.encode(drawn, enc_hook=_plain)),
+        most_rows=MOST_ROWS,
+        command=command,
+        version=version("prefixsim"),
+        plotly=files("plotly").joinpath("package_data/plotly.min.js").read_text(encoding="utf-8"),
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def _plain(value: Any) -> Any:
+    return np.asarray(value).tolist()

@@ -1,0 +1,180 @@
+"""`--report`, in a real browser. REQUIRE_BROWSER=1 turns a missing one into a failure."""
+
+import json
+import os
+import shutil
+
+import pytest
+from apps import SECRET, chat_log
+from logs import usage
+from support import ROOT, SONNET, command, jsonl, native
+
+BOT, BATCH = ROOT / "traces/support-bot.jsonl", ROOT / "traces/batch-eval.jsonl"
+HOSTILE = '</script><img src=x onerror="window.ran=1"><a href="https://example.invalid">x</a>'
+LOGS = {
+    "drift": chat_log("clock", conversations=2),
+    "usage": [
+        {"time": 1.79e9 + 200 * n, "model": SONNET, "session": "s", "usage": usage(900 * n, 2000)} for n in range(9)
+    ],
+    "names": [native(n, (n % 2, 5000, "5m"), route=("<b>bold</b>", HOSTILE)[n % 2]) for n in range(8)],
+    "one": [native(0, ("a", 10))],
+}
+
+
+def dollars(amount):
+    return f"${amount:,.2f}"
+
+
+# A command, charts that its page must have, and the figures at its head.
+PAGES = {
+    "run": (
+        ["run", BOT],
+        {
+            "The bill",
+            "Hit rate and losses over time",
+            "Each prefix over time",
+            "Gaps between reuses",
+            "Time to first token",
+        },
+        lambda j: {
+            "Bill": dollars(j["cost"]),
+            "Without caching": dollars(j["cost_uncached"]),
+            "Hit rate": f"{j['hit_rate']:.1%}",
+        },
+    ),
+    "recorded": (["run", "usage"], {"Simulated beside recorded"}, lambda j: {"Hit rate": f"{j['hit_rate']:.1%}"}),
+    "fleet": (
+        ["run", BOT, "--model", "llama-3.1-8b"],
+        {"GPU memory over time", "Queueing over time"},
+        lambda j: {"An hour": dollars(j["cost_per_hour"]), "p90 first token": f"{j['ttft_s']['p90']:.3f} s"},
+    ),
+    "explain": (
+        ["explain", "drift"],
+        {"Hit rate of each prefix version"},
+        lambda j: {"Lost to misses": f"${j['findings'][0]['cost']:.4f}"},
+    ),
+    "advise": (
+        ["advise", BATCH],
+        {"What each change saves"},
+        lambda j: {"With the best change": dollars(j["advice"][0]["cost"]), "Floor": dollars(j["floor"]["cost"])},
+    ),
+    "curve": (
+        ["curve", BOT, "--policy", "lru,fifo,optimal"],
+        {"Hit rate at every cache size", "Hit rate at every TTL", "Memory held at every TTL"},
+        lambda j: {"Ceiling": f"{j['ceiling']:.1%}"},
+    ),
+    "plan": (
+        ["plan", BOT, "--ttft", "p90=200ms"],
+        {"Cost against latency", "Headroom and sensitivity", "Hit rate at every cache size", "GPU memory over time"},
+        lambda j: {"GPUs": str(j["best"]["gpus"]), "An hour": dollars(j["best"]["cost_per_hour"])},
+    ),
+    "no fleet": (["plan", BOT, "--ttft", "1ms"], {"Cost against latency"}, lambda j: {}),
+    "calibrate": (
+        ["calibrate", "--from", "times.csv"],
+        {"Measured against fitted: whole prompts"},
+        lambda j: {"Error on whole prompts": f"{j['series']['whole prompts']['error']:.1%}"},
+    ),
+    **{
+        f"{name} of one request": ([name, "one"], set(), lambda j: {}) for name in ("run", "explain", "advise", "curve")
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reports")
+    for name, lines in LOGS.items():
+        (folder / name).write_text(jsonl(lines))
+    (folder / "times.csv").write_text("cached,new,seconds\n0,1000,0.6\n0,50000,1.4\n50000,100,0.7\n0,200000,4\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")) and not os.environ.get("REQUIRE_BROWSER"):
+        pytest.skip("needs chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0  # as which Chromium has no sandbox
+        yield playwright.chromium.launch(executable_path=chromium, chromium_sandbox=not is_root)
+
+
+def written(folder, *arguments):
+    done = command(*arguments, "--json", "--report", "page.html", cwd=folder)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)
+
+
+@pytest.fixture
+def opened(browser, folder):
+    """Opens a command's report on a phone, and afterwards checks that nothing went wrong or out."""
+    page, faults = browser.new_page(viewport={"width": 390, "height": 800}), []
+    page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: request.url.endswith("/page.html") or faults.append(request.url))
+
+    def open_report(*arguments):
+        found = written(folder, *arguments)
+        page.goto((folder / "page.html").as_uri())
+        page.wait_for_function("() => [...document.querySelectorAll('.chart')].every(box => box.querySelector('svg'))")
+        return page, found
+
+    yield open_report
+    page.close()
+    assert faults == []
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_draws_and_agrees_with_the_json(opened, name):
+    arguments, titles, figures = PAGES[name]
+    page, found = opened(*arguments)
+    assert titles <= set(page.locator("figure h2").all_inner_texts())
+    for chart in page.locator(".chart").all():
+        assert chart.locator(".point, .js-line, .hm image").count()
+        assert chart.locator(".xtitle").text_content()
+    shown = dict(zip(*(page.locator(f".figures {tag}").all_inner_texts() for tag in ("dt", "dd")), strict=True))
+    assert figures(found).items() <= shown.items()
+    assert page.locator("footer li").all_inner_texts() == found["assumptions"]
+    assert page.locator("footer pre").inner_text().startswith(f"sim {arguments[0]} ")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_the_bill_chart_sums_to_the_json(opened):
+    page, found = opened("run", BOT)
+    bars = page.locator(".chart").first.evaluate("box => box.data.map(series => series.x)")
+    assert list(map(sum, zip(*bars, strict=True))) == pytest.approx([found["cost_uncached"], found["cost"]])
+
+
+def test_tables_sort_by_value(opened):
+    page, _ = opened("curve", BOT, "--capacity", "2M,900,30k")
+    table = page.locator("table", has_text="Policy")
+    for expected in (["2M", "30k", "900"], ["900", "30k", "2M"]):
+        table.get_by_role("button", name="tokens").click()
+        assert table.locator("td:nth-child(2)").all_inner_texts() == expected
+
+
+def test_names_stay_text(opened):
+    page, _ = opened("run", "names")
+    assert HOSTILE in page.locator("main").inner_text()
+    assert "prefix 1, <b>bold</b>" in page.locator(".ytick").all_text_contents()
+    assert (page.evaluate("window.ran"), page.locator("main img, main a").count()) == (None, 0)
+
+
+def test_charts_fit_the_paper(opened):
+    page, _ = opened("run", BOT)
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    page.emulate_media(media="print")
+    widths = [page.locator(part).first.bounding_box()["width"] for part in (".main-svg", "body")]
+    assert widths[0] == widths[1]
+
+
+@pytest.mark.parametrize("name", ["run", "explain", "advise", "curve"])
+def test_no_prompt_text(folder, name):
+    written(folder, name, "drift")
+    assert not any(text in (folder / "page.html").read_text() for text in (SECRET, "Current time"))
+
+
+@pytest.mark.parametrize("path", ["drift", "missing/page.html"])
+def test_a_bad_path_is_refused(folder, path):
+    assert command("run", "drift", "--report", path, cwd=folder).returncode == 2
