@@ -51,7 +51,7 @@ PAGES = {
     "explain": (
         ["explain", "drift"],
         {"Hit rate of each prefix version"},
-        lambda j: {"Lost to misses": f"${j['findings'][0]['cost']:.4f}"},
+        lambda j: {"Lost to misses": f"${sum(finding['cost'] for finding in j['findings']):.4f}"},
     ),
     "advise": (
         ["advise", BATCH],

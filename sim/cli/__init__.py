@@ -1,5 +1,6 @@
 """The `sim` command: options in, one library call, a report out."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -41,9 +42,12 @@ def main() -> None:
     # OpenBLAS's idle threads spin while NumPy loads, and only one command multiplies matrices.
     if sys.argv[1:2] != ["calibrate"]:
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(200_000)  # importing and reading make many objects and few cycles
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="sim")
     except InputError as error:
         print(f"sim: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # so that exiting does not wait for a last collection

@@ -84,8 +84,7 @@ class LineMaker:
         refusal = Refusal.LOGGED_ERROR if exchange.status >= 400 else Refusal.NONE
         if refusal:
             line.blocks = []
-        elif not body.is_partial():
-            prompt = self._bodies.encode(body, self._catalog.model(line.model))
+        elif prompt := self._bodies.encode(body, self._catalog.model(line.model)):
             line.blocks = native_blocks(unpack_blocks(prompt.blocks), prompt.markers, self._hash)
             refusal = prompt.refusal
         line.refused = refusal.name.lower() if refusal else None

@@ -89,7 +89,14 @@ def dots(name: str, x: Any, y: Any, colour: str = INK, symbol: str = "circle", s
 
 
 def bars(name: str, x: Any, y: Any, colour: Any = None, **more: Any) -> Spec:
-    return {"type": "bar", "name": name, "x": x, "y": y, "marker": {"color": colour or COLOURS[name]}, **more}
+    return {
+        "type": "bar",
+        "name": name,
+        "x": x,
+        "y": y,
+        "marker": {"color": COLOURS[name] if colour is None else colour},
+        **more,
+    }
 
 
 def rules(direction: str, marks: dict[str, float], logarithmic: bool = False) -> Spec:

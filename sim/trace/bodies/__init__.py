@@ -11,7 +11,7 @@ from sim.trace.bodies import sections
 from sim.trace.bodies.body import Body
 from sim.trace.bodies.content import CITATIONS, IMAGE, MISPLACED_MARKER, THINKING, USER_TURN
 from sim.trace.bodies.normalizing import Normalizer
-from sim.trace.bodies.pieces import Piece, Pieces, Source
+from sim.trace.bodies.pieces import CutShortError, Piece, Pieces, Source
 
 
 class BodyEncoder:
@@ -19,10 +19,15 @@ class BodyEncoder:
         self._normalizer = Normalizer(normalize) if normalize else None
         self._pieces: dict[Model, Pieces] = {}
 
-    def encode(self, body: Body, model: Model) -> Prompt:
-        """Raises FieldError, with a field inside the body."""
+    def encode(self, body: Body, model: Model) -> Prompt | None:
+        """None if the body does not hold the whole prompt. Raises FieldError, with a field inside the body."""
+        if body.is_partial():
+            return None
         pieces = self._pieces.get(model) or self._pieces.setdefault(model, Pieces(model.rules))
-        ordered, traits = _in_order(self._normalizer.applied(body) if self._normalizer else body, pieces)
+        try:
+            ordered, traits = _in_order(self._normalizer.applied(body) if self._normalizer else body, pieces)
+        except CutShortError:
+            return None
         return _marked(body, ordered, traits, model.rules)
 
     def sources(self, body: Body, model: Model) -> list[Source]:

@@ -13,8 +13,10 @@ def message(fields: dict[str, Any]) -> tuple[Any, str | list[Block]]:
     """The role and content of a Chat message or a Responses item."""
     if "role" not in fields:
         return _item(fields)
-    calls = _typed(fields, "tool_calls", list[Block] | None) or []
-    content = _typed(fields, "content", str | list[Block] | None)
+    calls = _typed(fields, "tool_calls", list[Block]) if fields.get("tool_calls") is not None else []
+    content = fields.get("content")
+    if not isinstance(content, list) or not all(isinstance(item, dict) for item in content):
+        content = _typed(fields, "content", str | list[Block] | None)
     if content is None and fields["role"] == "user":
         raise FieldError("content", "is missing")
     if isinstance(content, str) and not calls and not fields.keys() & {"tool_call_id", "cache_control"}:

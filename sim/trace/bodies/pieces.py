@@ -4,6 +4,7 @@ An agent resends its whole history with every call. So a message is looked up by
 is parsed only if that is new. What is remembered holds no text.
 """
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable
@@ -24,6 +25,15 @@ Parser = Callable[[Raw, Rules], Section]
 
 CHUNK_BYTES = 256
 _REMEMBERED_BLOCKS = 200_000
+# What LiteLLM leaves in place of text that it cut or hid.
+_CUT_SHORT = re.compile(
+    rb"\.\.\. \(litellm_truncated skipped \d|\.\.\.truncated by litellm, "
+    rb"|\"redacted-by-litellm\"|\[base64_data truncated: \d"
+)
+
+
+class CutShortError(Exception):
+    """The logger left out part of the text."""
 
 
 class Source(Struct):
@@ -63,6 +73,9 @@ class Pieces:
         return [known(key) or self._parse(raws[i], parser, f"{field}[{i}]") for i, key in enumerate(keys)]
 
     def _parse(self, raw: Raw, parser: Parser, field: str) -> Piece:
+        text = bytes(raw)
+        if (b"litellm" in text or b"[base64_data" in text) and _CUT_SHORT.search(text):  # the pattern alone is slow
+            raise CutShortError
         try:
             tier, parts = parser(raw, self.rules)
         except msgspec.ValidationError as error:

@@ -9,7 +9,7 @@ from sim.errors import field_error
 from sim.trace.bodies.body import ABSENT, Body
 from sim.trace.builder import Call
 from sim.trace.readers.base import Fields
-from sim.trace.readers.with_bodies import BodyReader, is_cut_short
+from sim.trace.readers.with_bodies import BodyReader
 from sim.trace.usage import Name, Tokens, streamed_usage
 from sim.units import MICROS
 
@@ -72,7 +72,7 @@ class LiteLLMReader(BodyReader):
             if logged.end is not None and self.time(logged.end, "endTime")[0] - first_us > MICROS / 100:
                 call.ttft_s = call.answered_s
         messages = bytes(logged.messages)
-        return self.add_call(call, _body(logged, messages), "", is_cut_short(messages))
+        return self.add_call(call, _body(logged, messages), "")
 
 
 def _body(logged: _Line, messages: bytes) -> Body | None:

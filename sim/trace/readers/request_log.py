@@ -9,7 +9,7 @@ from sim.errors import field_error
 from sim.trace.bodies.body import Body
 from sim.trace.builder import Call
 from sim.trace.readers.base import Fields
-from sim.trace.readers.with_bodies import BodyReader, is_cut_short
+from sim.trace.readers.with_bodies import BodyReader
 from sim.trace.usage import NO_USAGE, LoggedUsage, Name, Seconds
 
 
@@ -62,7 +62,7 @@ class RequestLogReader(BodyReader):
             ttft_s=logged.ttft_s,
             failed=bool(response.error) and not usage.prompt_tokens,
         )
-        self.add_call(call, body, "request", is_cut_short(record))
+        self.add_call(call, body, "request")
 
 
 def _parsed(text: str) -> Body | None:

@@ -1,6 +1,5 @@
 """What the readers of logs with request bodies share."""
 
-import re
 
 from sim.errors import FieldError
 from sim.trace.bodies import BodyEncoder
@@ -8,33 +7,27 @@ from sim.trace.bodies.body import Body
 from sim.trace.builder import Builder, Call
 from sim.trace.readers.base import Reader
 
-# What LiteLLM leaves in place of text that it cut or hid.
-_CUT_SHORT = re.compile(
-    rb"\.\.\. \(litellm_truncated skipped \d|\.\.\.truncated by litellm, "
-    rb"|\"redacted-by-litellm\"|\[base64_data truncated: \d"
-)
-
 
 class BodyReader(Reader):
     def __init__(self, builder: Builder) -> None:
         super().__init__(builder)
         self._bodies = BodyEncoder(builder.scenario.client.normalize)
 
-    def add_call(self, call: Call, body: Body | None, field: str, cut_short: bool = False) -> None:
+    def add_call(self, call: Call, body: Body | None, field: str) -> None:
         """Add a call by its body, or by its usage alone if the log does not hold the whole prompt."""
         if body:
             _describe(call, body)
-        if body is None or cut_short or body.is_partial():
+        model = self.builder.catalog.model(call.model)
+        try:
+            prompt = self._bodies.encode(body, model) if body else None
+        except FieldError as error:
+            if not call.failed:  # else that may be why it failed
+                raise error.under(field) from None
+            prompt = None
+        if not body or not prompt:
             if not call.failed and call.usage.prompt_tokens is not None:
                 self.builder.count("The body is missing or cut short for {}, so only the usage is used.")
             return self.builder.add_usage_only(call)
-        model = self.builder.catalog.model(call.model)
-        try:
-            prompt = self._bodies.encode(body, model)
-        except FieldError as error:
-            if call.failed:  # that may be why it failed
-                return self.builder.add_usage_only(call)
-            raise error.under(field) from None
         if self.builder.on_body:
             self.builder.on_body(self.builder.file, call.line, prompt, lambda: self._bodies.sources(body, model))
         self.builder.files_with_bodies.add(self.builder.file)
@@ -46,8 +39,3 @@ def _describe(call: Call, body: Body) -> None:
     call.usage = body.billed(call.usage)
     if body.prompt_cache_key:  # it partitions OpenAI's cache
         call.scope = f"{call.scope or ''}/{body.prompt_cache_key}"
-
-
-def is_cut_short(text: bytes) -> bool:
-    # The pattern alone would take longer than parsing the record.
-    return (b"litellm" in text or b"[base64_data" in text) and bool(_CUT_SHORT.search(text))
