@@ -19,7 +19,7 @@ AISIMULATE_YARDSTICKS = 8  # of the 50-times file, where it is not installed
 def aisimulate_config(path: Path) -> Path:
     worker = {
         "parallelism": {"replicas": 8},
-        "kv_cache": {"block_size": 512, "capacity": {"type": "fixed", "bytes": 433_000 * 131_072}},
+        "kv_cache": {"block_size": 512, "capacity": {"type": "fixed", "blocks": 433_000 // 512}},
     }
     engine = {"model": "meta-llama/Meta-Llama-3.1-8B", "hardware": "h100_sxm", "workers": {"aggregated": worker}}
     traffic = {"source": {"type": "trace", "paths": [str(MOONCAKE)]}, "load": {"type": "trace_timestamps"}}

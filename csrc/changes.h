@@ -1,7 +1,7 @@
 // Finds drift: where a request differs from its predecessor inside the part that the predecessor had marked.
 //
-// With a session, the predecessor is its previous request. Without one, the blocks that are new at their place
-// vote for the recent requests that have them, or their like, somewhere else.
+// With a session, the predecessor is its previous request. Where there is none, the blocks that are new at
+// their place vote for the recent requests that have them, or their like, somewhere else.
 #pragma once
 
 #include <map>
@@ -34,9 +34,7 @@ struct Change {
 class ChangeFinder {
 public:
     ChangeFinder(const PrefixTree& tree, const Sent* sent, size_t count)
-        : tree_(tree), sent_(sent), continued_(count), latest_(tree) {
-        searches_ = std::any_of(sent, sent + count, [&](const Sent& s) { return s.session < 0 && comparable(s); });
-    }
+        : tree_(tree), sent_(sent), continued_(count), latest_(tree) {}
 
     // Takes requests in order of arrival.
     std::optional<Change> add(int32_t request) {
@@ -50,10 +48,11 @@ public:
 
         std::optional<Change> found;
         if (now.session >= 0 && previous >= 0 && !grows) found = compare(request, previous);
-        if (searches_ && comparable(now)) {
+        if (comparable(now)) {
             tree_.path(now.tip, path_);
             const Node reached = latest_.reached(path_);
-            if (now.session < 0 && !grows && reached.depth < now.marked) found = search(request, reached, previous);
+            if ((now.session < 0 || previous < 0) && !grows && reached.depth < now.marked)
+                found = search(request, reached, previous);
             for (Node at = now.tip; at.depth > reached.depth; at = tree_.parent(at))
                 each_key(at, [&](uint64_t key) { places_[key] = at; });
             latest_.add(request, path_);
@@ -186,7 +185,6 @@ private:
     const Sent* sent_;
     std::vector<bool> continued_;
     std::map<std::tuple<int32_t, int32_t, int32_t>, int32_t> last_;  // by session, route and scope
-    bool searches_;
     Latest latest_;
     std::unordered_map<uint64_t, Node> places_;  // by each key of a block, where it last was new
     std::vector<Run> path_;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 #include <vector>
 
@@ -22,12 +23,15 @@ public:
 
     // Takes plain lines from `start`, numbering them from `line`, and returns where it stopped.
     size_t parse(std::string_view text, size_t start, int64_t line, uint64_t max_tokens) {
-        for (;; ++line) {
-            rest_ = text.substr(start);
+        // Nothing reads past a newline, so ending at the last one leaves no other bound to check.
+        end_ = text.data() + (text.rfind('\n') + 1);
+        for (; text.data() + start < end_; ++line) {
+            at_ = text.data() + start;
             const size_t held = ids.size();
             if (!take_line(line, max_tokens)) return ids.resize(held), start;
-            start = text.size() - rest_.size();
+            start = at_ - text.data();
         }
+        return start;
     }
 
 private:
@@ -47,28 +51,23 @@ private:
         return true;
     }
 
-    void skip_space() {
-        if (!rest_.empty() && rest_[0] == ' ') rest_.remove_prefix(1);
-    }
-
-    bool take(std::string_view literal) {
-        skip_space();
-        if (rest_.substr(0, literal.size()) != literal) return false;
-        rest_.remove_prefix(literal.size());
+    template <size_t kSize>
+    bool take(const char (&literal)[kSize]) {
+        at_ += *at_ == ' ';
+        if (size_t(end_ - at_) < kSize - 1 || std::memcmp(at_, literal, kSize - 1)) return false;
+        at_ += kSize - 1;
         return true;
     }
 
     bool take(uint64_t& number) {
-        skip_space();
-        size_t digits = 0;
-        for (number = 0; digits < rest_.size() && rest_[digits] >= '0' && rest_[digits] <= '9'; ++digits)
-            number = number * 10 + uint64_t(rest_[digits] - '0');
-        if (digits == 0 || digits > 19 || (digits > 1 && rest_[0] == '0')) return false;
-        rest_.remove_prefix(digits);
-        return true;
+        const char *first = at_ + (*at_ == ' '), *last = first;
+        uint64_t value = 0;
+        for (unsigned digit; (digit = unsigned(*last - '0')) < 10; ++last) value = value * 10 + digit;
+        at_ = last, number = value;
+        return last > first && last - first <= 19 && (*first != '0' || last - first == 1);
     }
 
-    std::string_view rest_;
+    const char *at_, *end_;
 };
 
 }  // namespace sim

@@ -10,6 +10,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "chunked.h"
+
 namespace sim {
 
 using Tokens = int64_t;
@@ -166,8 +168,11 @@ public:
     void transfer(Io& io) {
         size_t count = strands_.size();
         io(count), io(branches_), io(restated_);
-        strands_.resize(count);
-        for (Strand& s : strands_) io(s.parent), io(s.block_tokens), io(s.sized), io(s.joins_tool_runs), io(s.ids), io(s.contents);
+        for (size_t i = 0; i < count; ++i) {
+            if (i == strands_.size()) strands_.push_back({});
+            Strand& s = strands_[i];
+            io(s.parent), io(s.block_tokens), io(s.sized), io(s.joins_tool_runs), io(s.ids), io(s.contents);
+        }
     }
 
 private:
@@ -250,7 +255,7 @@ private:
         return strands_[at.strand];
     }
 
-    std::vector<Strand> strands_;
+    Chunked<Strand> strands_;
     std::vector<Branch> branches_ = std::vector<Branch>(16);
     bool restated_ = false;  // some block was given two sizes
 };

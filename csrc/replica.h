@@ -168,12 +168,15 @@ private:
             return;
         }
         began_ = now, step_ = 0;
-        ends_.push_back(now + step_length());
+        ends_.push_back(after(now, shared_.steps.seconds(batch_)));
         // Decoding only takes memory, so a request that does not fit now fits no better later in the stretch.
         if (!prefills && !preempted) plan_stretch();
     }
 
-    Nanos step_length() const { return std::max<Nanos>(std::llround(shared_.steps.seconds(batch_) * 1e9), 1); }
+    static Nanos after(Nanos time, double seconds) {
+        if (!(double(time) + seconds * 1e9 < 4e18)) throw std::overflow_error("the fleet would run for over a century");
+        return time + std::max<Nanos>(std::llround(seconds * 1e9), 1);
+    }
 
     void plan_stretch() {
         Tokens most = engine_.max_stretch;
@@ -182,7 +185,7 @@ private:
         while (most > 1 && growth(most) > pool_.available()) most /= 2;
         while (Tokens(ends_.size()) < most && ends_.back() < wake_) {
             batch_.decode_keys += batch_.decodes;
-            ends_.push_back(ends_.back() + step_length());
+            ends_.push_back(after(ends_.back(), shared_.steps.seconds(batch_)));
         }
     }
 
@@ -228,7 +231,7 @@ private:
         allocate(s, s.known);
         if (hit > on_gpu) {
             host_->use(s.request, host_->held(s.request, now), now);
-            s.loaded = link_free_ = std::max(link_free_, now) + std::llround((hit - on_gpu) * engine_.host_page_s * 1e9);
+            s.loaded = link_free_ = after(std::max(link_free_, now), (hit - on_gpu) * engine_.host_page_s);
         }
         running_.push_back(s);
         if (s.loaded <= now) schedule_prefill(running_.back(), now);

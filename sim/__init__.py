@@ -3,61 +3,49 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
-    from sim.convert import to_mooncake, to_native
-    from sim.errors import InputError
-    from sim.recorder import flush_recordings, record
-    from sim.scenario import Scenario
-    from sim.studies.advise import advise
-    from sim.studies.calibrate import calibrate, calibrate_from
-    from sim.studies.curve import curve
-    from sim.studies.explain import explain, explain_request
-    from sim.studies.plan import plan
-    from sim.studies.run import run
-    from sim.synth import synthesize
-    from sim.trace.load import read_trace
-
-__all__ = [
-    "InputError",
-    "Scenario",
-    "advise",
-    "calibrate",
-    "calibrate_from",
-    "curve",
-    "explain",
-    "explain_request",
-    "flush_recordings",
-    "plan",
-    "read_trace",
-    "record",
-    "run",
-    "synthesize",
-    "to_mooncake",
-    "to_native",
-]
-
-_MODULES = {
-    "InputError": "sim.errors",
-    "Scenario": "sim.scenario",
-    "read_trace": "sim.trace.load",
-    "record": "sim.recorder",
-    "flush_recordings": "sim.recorder",
-    "to_mooncake": "sim.convert",
-    "to_native": "sim.convert",
-    "advise": "sim.studies.advise",
-    "explain": "sim.studies.explain",
-    "explain_request": "sim.studies.explain",
-    "calibrate": "sim.studies.calibrate",
-    "calibrate_from": "sim.studies.calibrate",
-    "curve": "sim.studies.curve",
-    "plan": "sim.studies.plan",
-    "run": "sim.studies.run",
-    "synthesize": "sim.synth",
+_EXPORTS = {
+    "convert": ("to_mooncake", "to_native"),
+    "errors": ("InputError",),
+    "latency.profile": ("write_profile",),
+    "recorder": ("flush_recordings", "record"),
+    "report.tables": ("as_table",),
+    "scenario": ("Scenario",),
+    "studies.advise": ("advise",),
+    "studies.calibrate": ("calibrate", "calibrate_from"),
+    "studies.curve": ("curve",),
+    "studies.explain": ("explain", "explain_request"),
+    "studies.plan": ("plan",),
+    "studies.run": ("run",),
+    "synth": ("synthesize",),
+    "trace.load": ("read_trace",),
 }
+
+if TYPE_CHECKING:
+    from sim.convert import to_mooncake as to_mooncake
+    from sim.convert import to_native as to_native
+    from sim.errors import InputError as InputError
+    from sim.latency.profile import write_profile as write_profile
+    from sim.recorder import flush_recordings as flush_recordings
+    from sim.recorder import record as record
+    from sim.report.tables import as_table as as_table
+    from sim.scenario import Scenario as Scenario
+    from sim.studies.advise import advise as advise
+    from sim.studies.calibrate import calibrate as calibrate
+    from sim.studies.calibrate import calibrate_from as calibrate_from
+    from sim.studies.curve import curve as curve
+    from sim.studies.explain import explain as explain
+    from sim.studies.explain import explain_request as explain_request
+    from sim.studies.plan import plan as plan
+    from sim.studies.run import run as run
+    from sim.synth import synthesize as synthesize
+    from sim.trace.load import read_trace as read_trace
+else:
+    __all__ = [name for names in _EXPORTS.values() for name in names]
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that `sim --help` does not wait for NumPy."""
-    if name not in _MODULES:
-        raise AttributeError(f"module 'sim' has no attribute {name!r}")
-    return getattr(importlib.import_module(_MODULES[name]), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"sim.{module}"), name)
+    raise AttributeError(f"module 'sim' has no attribute {name!r}")

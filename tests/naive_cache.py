@@ -47,6 +47,10 @@ def is_refused(line):
     return len(ttls) > 4 or ttls != sorted(ttls, reverse=True)
 
 
+def is_marked(line):
+    return not is_refused(line) and any("cache" in block for block in line["blocks"])
+
+
 def turns(lines):
     """For each turn, the request that it continues."""
     prompts = {
@@ -66,7 +70,7 @@ def predecessors(lines):
     """In a session: its last request with a marker, unless this one is the first to continue some other."""
     found, last, continued, continues = {}, {}, set(), turns(lines)
     for index, line in enumerate(lines):
-        if line.get("session") and not is_refused(line) and any("cache" in block for block in line["blocks"]):
+        if line.get("session") and is_marked(line):
             if line["session"] in last and (index not in continues or continues[index] in continued):
                 found[index] = last[line["session"]]
             continued.add(continues.get(index))
@@ -77,7 +81,7 @@ def predecessors(lines):
 def replay_markers(lines, minimum, lookback, rate, per_block, capacity, similar):
     """Native lines in order of time, to (read, written for 5m, written for 1h, cause).
 
-    `similar` gives the predecessors of requests with no session.
+    `similar` gives the predecessors of requests that have none in their session.
     """
     entries, sent, pending, memory, out = {}, set(), [], Memory(capacity), []
     answered = {earlier: lines[turn]["time"] for turn, earlier in reversed(turns(lines).items())}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from logs import FILES, SECRET
 from strategies import hash_traces, native_traces
-from support import DATA, command, jsonl, native, needs_data, reads, run, run_bytes
+from support import DATA, ROOT, command, jsonl, native, needs_data, reads, run, run_bytes
 
 import sim
 
@@ -62,6 +62,12 @@ def test_a_model_or_alias_given_at_conversion_is_kept():
     lines = [native(time, ("a", 5000, "5m"), model="ours") for time in (0, 9)]
     for original in (run(lines, "aliases.ours=claude-opus-5"), run(lines, model="claude-opus-5")):
         assert run_bytes(converted(original)).summary.cost == original.summary.cost
+
+
+def test_a_trace_from_the_first_release_opens_whole():
+    result = sim.run(ROOT / "tests/stored/trace-v1.jsonl")
+    assert sorted(reads(result)) == [0, 0, 0, 5000, 5000, 5120]
+    assert "not used" not in " ".join(result.summary.assumptions)
 
 
 def test_only_files_with_one_key_share_prefixes():

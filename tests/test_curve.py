@@ -77,6 +77,11 @@ def test_a_model_gives_bytes_and_gpu_time():
         curve(lines, capacities=["1GiB"])
 
 
+def test_a_hosted_model_joins_the_caches_and_has_no_bytes():
+    lines = [native(0, ("a", 1000)), native(1, ("a", 1000), model="gpt-4o")]
+    assert (curve(lines).ceiling, curve(lines, model="claude-opus-5").knee.gib) == (0, None)
+
+
 def test_an_engine_rounds_to_its_page():
     lines = [native(time, ("a", 1000), (time, 100)) for time in range(2)]
     assert [curve(lines, rules=rules).ttl[0].hit_tokens for rules in (None, "vllm")] == [1000, 992]

@@ -75,6 +75,11 @@ def test_unrelated_applications_and_interleaved_threads_are_not_drift():
     assert explain(threads).findings == []
 
 
+def test_drift_between_sessions_is_found_too():
+    (finding,) = explain(chat_log("clock", conversations=9, turns=1)).findings
+    assert (finding.kind, finding.requests) == ("clock", 8)
+
+
 def test_a_change_loses_only_what_the_predecessor_had_cached():
     first = native(0, ("head", 2000, "5m"), ("a", 1500), ("b", 500, "5m"), ("tail", 9000), session="s")
     second = native(9, ("head", 2000, "5m"), ("c", 1500), ("d", 9000, "5m"), session="s")

@@ -178,6 +178,11 @@ def test_requests_that_cannot_fit_are_counted():
     assert (result.summary.rejected, result.summary.prompt_tokens) == ({"context": 1, "memory": 1}, 100)
 
 
+def test_absurd_timing_is_an_error_and_not_a_hang():
+    with pytest.raises(sim.InputError, match="century"):
+        on_fleet([native(0, (n, 100_000)) for n in range(99)], timed=["latency.prefill_tokens_per_s=0.001"])
+
+
 def test_an_overloaded_fleet_is_called_so():
     lines = [native(n, (n, 1500)) for n in range(60)]
     assert [on_fleet(lines, replicas=replicas).summary.overloaded for replicas in (1, 2)] == [True, False]

@@ -36,7 +36,8 @@ def limits(rate, capacity):
 def test_marker_cache_equals_the_naive_one(short_lookback, lines, rate, capacity, scope):
     result = run(lines, *limits(rate, capacity), f"cache.minimum_scope={scope}", rules=short_lookback)
     changes = result.trace.changes[["request", "predecessor"]].tolist()
-    similar = {request: earlier for request, earlier in changes if not lines[request].get("session")}
+    sessions = [line.get("session") if naive_cache.is_marked(line) else None for line in lines]
+    similar = {n: earlier for n, earlier in changes if not sessions[n] or sessions[n] not in sessions[:n]}
     assert outcomes(result) == naive_cache.replay_markers(lines, 1024, 2, rate, scope == "block", capacity, similar)
 
 

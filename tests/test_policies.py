@@ -129,7 +129,9 @@ def test_keeping_every_tool_pays_for_them():
     assert cost(fixed) < cost(logged)
 
 
-@pytest.mark.parametrize("setting", ["markers=head", "markers=1,2,3,4,5", "keep=all", "normalize=clock"])
+@pytest.mark.parametrize(
+    "setting", ["markers=head", "markers=1,2,3,4,5", "keep=all", "normalize=clock", "normalize=id@system"]
+)
 def test_a_bad_policy_is_refused(setting):
     with pytest.raises(sim.InputError, match=f"client.{setting.partition('=')[0]}"):
         run(CHAT, f"client.{setting}")

@@ -161,6 +161,7 @@ void bind_trace(py::module_& m) {
     py::class_<HashLines>(m, "HashLines")
         .def(py::init())
         .def("parse", [](HashLines& self, std::string_view text, size_t start, int64_t line, uint64_t max_tokens) {
+            require(start <= text.size(), "not an offset of this text");
             const size_t held = self.lines.size(), stop = self.parse(text, start, line, max_tokens);
             return std::pair{stop, self.lines.size() - held};
         })

@@ -10,6 +10,7 @@ import simpy
 from numpy.typing import NDArray
 
 from sim import _core
+from sim.errors import InputError
 from sim.fleet.hardware import Hardware
 from sim.fleet.routers import ROUTERS
 from sim.fleet.traffic import NANOS, Traffic
@@ -116,7 +117,10 @@ def replay_fleet(traffic: Traffic, hardware: Hardware, samples: int = 0, progres
     if samples:
         env.process(monitor(max(int(traffic.time_ns[-1]) // samples, NANOS // 100)))
     while True:
-        now_ns, ended = fleet.advance(int(min(env.peek(), _NEVER)))
+        try:
+            now_ns, ended = fleet.advance(int(min(env.peek(), _NEVER)))
+        except OverflowError as error:
+            raise InputError(f"{error}; check its profile and latency settings") from None
         for request in ended:
             env.timeout(now_ns - env.now, request).callbacks.append(release)
         if now_ns == _NEVER:

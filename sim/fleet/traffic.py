@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sim import _core
 from sim.errors import InputError
-from sim.scenario import Fleet
+from sim.scenario import Fleet, Scenario
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.trace.pages import page_size, sequence_paths
 
@@ -39,8 +39,8 @@ class Traffic:
         return len(self.row)
 
     @classmethod
-    def of(cls, trace: Trace, engine_page_tokens: int) -> "Traffic":
-        rows, page_tokens = trace.requests, page_size(trace, engine_page_tokens)
+    def of(cls, trace: Trace, scenario: Scenario) -> "Traffic":
+        rows, page_tokens = trace.requests, page_size(trace, scenario)
         if (span_us := int(rows["time_us"][-1] - rows["time_us"][0])) > 3e15:
             raise InputError(f"the trace spans {span_us / 3.156e13:.0f} years, and a fleet's clock holds 95")
         return cls(

@@ -103,7 +103,8 @@ def _no_price(model: Model) -> InputError:
     return InputError(
         f"no price is known for the model {shown(name)}. Give its dollars per million tokens with "
         f"--set prices.{name}.input=3 --set prices.{name}.output=15, "
-        f"or name the model behind it with --set aliases.{name}=claude-sonnet-4-6"
+        f"or name the model behind it with --set aliases.{name}=claude-sonnet-4-6. "
+        "If you serve it yourself, use --rules vllm"
     )
 
 

@@ -15,9 +15,13 @@ from sim.hosted.policies import Following
 from sim.trace.blocks import Refusal
 from sim.trace.compiled import UNKNOWN, Trace
 
-MARGIN_US = 30_000_000
-MAX_PINGS = 20_000_000
+_MARGIN_US = 30_000_000
+MAX_PINGS = 10_000_000
 _PING_TOKENS = 8  # its own one-word message
+
+
+class TooManyPingsError(InputError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,11 @@ def with_pings(trace: Trace, following: Following) -> Calls:
         by_model(trace, ttl)[served] for ttl in (lambda r: r.ttl.micros, lambda r: (r.long_ttl or r.ttl).micros)
     )
     ttl_us = np.where(marker["is_long"], long, short)
-    every_us = np.maximum(ttl_us - np.minimum(MARGIN_US, ttl_us // 10), 1)
+    every_us = np.maximum(ttl_us - np.minimum(_MARGIN_US, ttl_us // 10), 1)
     least = by_model(trace, lambda rules: rules.minimum_tokens if rules.mechanism == "markers" else np.inf)[served]
     pings = (idle_us // every_us).clip(0) * (tokens >= least)
     if pings.sum() > MAX_PINGS:
-        raise InputError(f"client.keep_alive: that is more than {MAX_PINGS:,} pings")
+        raise TooManyPingsError(f"client.keep_alive: that is more than {MAX_PINGS:,} pings")
 
     source = np.arange(len(served)).repeat(pings)
     added = rows[served[source]]

@@ -138,8 +138,9 @@ def load_profile(name: str) -> Profile:
         raise InputError(f"{path}: {error}") from None
 
 
-def write_profile(profile: Profile, path: Path) -> None:
-    with replacing(path) as scratch:
+def write_profile(profile: Profile, path: str | os.PathLike[str]) -> None:
+    """Raises InputError."""
+    with replacing(Path(path)) as scratch:
         scratch.write_bytes(msgspec.json.format(msgspec.json.encode(profile), indent=2) + b"\n")
 
 

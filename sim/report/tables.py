@@ -1,5 +1,6 @@
-"""Writes a table as JSON lines, CSV or Parquet."""
+"""Results as tables: in memory, or as JSON lines, CSV or Parquet."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,13 @@ import msgspec
 
 from sim.errors import InputError
 from sim.files import replacing
+
+
+def as_table(records: Sequence[Any]) -> Any:
+    """A list from a result as a PyArrow table, with a row for each item."""
+    import pyarrow as pa
+
+    return pa.Table.from_struct_array(pa.array(msgspec.to_builtins(records))) if records else pa.table({})
 
 
 def check_table_path(path: Path) -> None:

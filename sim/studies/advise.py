@@ -94,7 +94,11 @@ def advise(
     study = _study(
         baseline, trace, scenario, [choice.normalize for _, choice in fixes.values() if choice.normalize], progress
     )
-    moves = Moves(trace, sorted({choice.everywhere.keep for _, choice in fixes.values() if choice.everywhere.keep}))
+    moves = Moves(
+        trace,
+        baseline.ledger.rates,
+        sorted({choice.everywhere.keep for _, choice in fixes.values() if choice.everywhere.keep}),
+    )
 
     with executor(study, scheduler, len(trace) < _SMALL_REQUESTS, progress) as run_all:
         search = Search(study, run_all)

@@ -75,14 +75,14 @@ def curve(
     sizes = [parse_option(Capacity, size, "--capacity") for size in capacities]
     lives = [parse_option(Duration, ttl, "--ttl") for ttl in ttls]
     trace, scenario = on_engine(traffic, scenario, "sglang", progress)  # whose page is one token
-    serving = Serving.of(trace, scenario)
-    page_tokens = page_size(trace, scenario.fleet.page_tokens or serving.engine.page_tokens)
+    page_tokens = page_size(trace, scenario)
+    has_shape = scenario.latency.model or find_shape(scenario.model or "")
+    worth = _Worth(Serving.of(trace, scenario), scenario) if has_shape else None
     progress("Finding reuses", 0, 0)
     paths, times, sent = prompt_paths(trace, page_tokens), trace.requests["time_us"].copy(), trace.sent_tokens()
     of_trace = [*trace.assumptions, *describe_counts(trace, sent > 0, billed=False)]
     del trace  # its tree is most of the memory
     reuses = Reuses(paths, page_tokens, times, sent, _warm_requests(times, warmup))
-    worth = _Worth(serving, scenario) if find_shape(scenario.latency.model or scenario.model or "") else None
     if not worth and any(size.in_bytes for size in sizes):
         raise InputError("--capacity: a size in bytes needs a --model of known shape, such as llama-3.1-8b")
 
@@ -126,7 +126,11 @@ def curve(
             f"The first {counted(reuses.first, 'request')} warm it and are not counted."
             if reuses.first
             else "It starts cold, and every request counts (see --warmup).",
-            *(worth.assumptions if worth else []),
+            *(
+                worth.assumptions
+                if worth
+                else ["For GiB and GPU time, give a --model of known shape or a config.json."]
+            ),
         ],
     )
 

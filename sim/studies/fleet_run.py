@@ -90,7 +90,7 @@ class FleetRun:
 def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
     serving = Serving.of(trace, scenario)
     hardware = Hardware.of(serving, scenario)
-    traffic = fleet_traffic(trace, serving, scenario).as_set(scenario.fleet)
+    traffic = Traffic.of(trace, scenario).as_set(scenario.fleet)
     replayed = replay_fleet(traffic, hardware, _SAMPLES, progress)
     sent, served, duration_s = replayed.sent, replayed.served, replayed.duration_s
     prompt, output, read = traffic.prompt_tokens * sent, traffic.output_tokens.clip(0) * sent, served["read"]
@@ -163,10 +163,6 @@ def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
         "slip_s": replayed.slip_s,
     }
     return FleetRun(summary, trace, replayed, columns)
-
-
-def fleet_traffic(trace: Trace, serving: Serving, scenario: Scenario) -> Traffic:
-    return Traffic.of(trace, scenario.fleet.page_tokens or serving.engine.page_tokens)
 
 
 def hit_rate(replayed: FleetReplay) -> float:

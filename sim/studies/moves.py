@@ -7,6 +7,7 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from sim.drift.remedies import REMEDIES
+from sim.hosted.billing import Rates
 from sim.hosted.markers import by_model, depths_at
 from sim.scenario import Policy
 from sim.trace.compiled import Trace
@@ -24,7 +25,7 @@ _PLACES = {
 
 
 class Moves:
-    def __init__(self, trace: Trace, keeps: list[str]) -> None:
+    def __init__(self, trace: Trace, rates: Rates, keeps: list[str]) -> None:
         """`keeps` are the values of `client.keep` that drift calls for."""
         rows, self._keeps = trace.requests, keeps
         has_markers = by_model(trace, lambda rules: rules.mechanism == "markers")
@@ -34,6 +35,8 @@ class Moves:
         self._places = _useful_places(trace, movable[:: -(-len(movable) // _SAMPLE)]) if len(movable) else []
         self._most_markers = int(by_model(trace, lambda r: r.max_markers)[has_markers].min(initial=4))
         self._logged_markers = int(rows["marker_count"][has_markers].max(initial=0))
+        # More pings in one gap than this cost more than the write that they would save.
+        self._most_pings = float(np.max(rates.write_long / rates.read.clip(1e-15)))
         self.lifetimes = [Policy(ttl=ttl) for ttl in (rules.ttl, rules.long_ttl)] if rules and rules.long_ttl else []
         self.no_caching = [Policy(markers="none")] if rules else []
         self.holds = [Policy(hold_bursts=True)]
@@ -46,7 +49,8 @@ class Moves:
         if not self._rules:
             return []
         ttl = (self._rules.long_ttl if long else None) or self._rules.ttl
-        return [Policy(keep_alive=Duration(count * ttl), ping=at) for at in ("last", "head") for count in _GIVE_UPS]
+        counts = [count for count in _GIVE_UPS if count <= self._most_pings]
+        return [Policy(keep_alive=Duration(count * ttl), ping=at) for at in ("last", "head") for count in counts]
 
     def placements(self, policy: Policy) -> list[Policy]:
         """One marker more, less or elsewhere. From the log's own, the usual places."""

@@ -10,10 +10,11 @@ from msgspec import Struct
 from sim.errors import InputError
 from sim.executor import Map, executor
 from sim.fleet.hardware import DEFAULT_GPU, DoesNotFitError, Serving
+from sim.fleet.traffic import Traffic
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.studies.candidates import Candidate, Changes, Problem, Target, evaluate, search_replicas, when_idle
-from sim.studies.fleet_run import FleetRun, describe_fleet, fleet_traffic, run_fleet
+from sim.studies.fleet_run import FleetRun, describe_fleet, run_fleet
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.trace.load import Traces, on_engine
 from sim.units import counted
@@ -83,7 +84,7 @@ def plan(
         raise InputError("--ttft: expected a target such as p90=1s")
     trace, scenario = on_engine(traffic, scenario, "vllm", progress)
     serving = Serving.of(trace, scenario)
-    problem = Problem(fleet_traffic(trace, serving, scenario), serving, scenario, targets)
+    problem = Problem(Traffic.of(trace, scenario), serving, scenario, targets)
     kinds, notes = _kinds_of_replica(problem, gpus, max_gpus)
     if not kinds:
         why = " ".join(notes)
@@ -108,7 +109,12 @@ def plan(
     _mark_frontier(candidates)
     best_run = run_fleet(trace, problem.scenario_with(best.changes), progress) if best else None
     if best_run:
-        assumptions = best_run.summary.assumptions
+        assumptions, slip = best_run.summary.assumptions, best_run.summary.turn_slip_s
+        if slip.requests:
+            notes.append(
+                f"{counted(slip.requests, 'turn')} waited a mean of {slip.mean:.3g} s for the reply before, "
+                "which TTFT leaves out. An --itl target bounds that."
+            )
     else:
         assumptions = describe_fleet(
             trace, scenario, problem.traffic.as_set(scenario.fleet), problem.hardware(kinds[0])

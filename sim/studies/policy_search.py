@@ -14,6 +14,7 @@ from msgspec import structs
 
 from sim.executor import Map
 from sim.figures import Floats, Ints, Seconds
+from sim.hosted.pings import TooManyPingsError
 from sim.hosted.what_if import Outcome, WhatIf
 from sim.scenario import Client, Policy, Scenario
 from sim.trace.compiled import Trace
@@ -71,7 +72,11 @@ class Study:
 
 
 def evaluate(study: Study, choice: Choice) -> Tried:
-    outcome, groups = study.outcome(choice), len(study.routes) + 1
+    groups = len(study.routes) + 1
+    try:
+        outcome = study.outcome(choice)
+    except TooManyPingsError:
+        return Tried(np.full((groups, 2), 1e30), Seconds(0))
     costs = np.bincount(2 * study.group + study.held_out, outcome.ledger.cost(), 2 * groups).reshape(groups, 2)
     return Tried(costs.astype(float), Seconds.of(outcome.replay.ttft_s))
 

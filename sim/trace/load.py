@@ -65,6 +65,8 @@ def _compile(paths: list[PathLike], builder: Builder, progress: Progress) -> Tra
         builder.assume(f"Left out {counted(len(ignored), 'file')} in no known trace format: {some(ignored, 5)}.")
     if not len(builder):
         raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *builder.notes()]))
+    if builder.scenario.client.normalize and not builder.files_with_bodies:
+        raise InputError("client.normalize works on the text of request bodies, and this trace has none")
     return builder.finish()
 
 

@@ -5,13 +5,16 @@ import math
 import numpy as np
 
 from sim import _core
+from sim.scenario import Scenario
 from sim.trace.compiled import UNKNOWN, Trace
 
 
-def page_size(trace: Trace, engine_page_tokens: int) -> int:
+def page_size(trace: Trace, scenario: Scenario) -> int:
     """Hashes keep their own block size. Where sizes are mixed, a page is the largest that divides them all."""
+    engine = trace.models[0].rules.engine
+    assert engine
     sizes = np.unique(trace.tree.block_tokens(trace.requests["tip"])).tolist()
-    return math.gcd(*(size or engine_page_tokens for size in sizes))
+    return math.gcd(*(size or scenario.fleet.page_tokens or engine.page_tokens for size in sizes))
 
 
 def prompt_paths(trace: Trace, page_tokens: int) -> _core.Paths:

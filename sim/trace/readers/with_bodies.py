@@ -1,6 +1,5 @@
 """What the readers of logs with request bodies share."""
 
-
 from sim.errors import FieldError
 from sim.trace.bodies import BodyEncoder
 from sim.trace.bodies.body import Body

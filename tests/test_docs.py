@@ -1,0 +1,74 @@
+"""The manual's commands run, give the output shown, and its tables are complete."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, run_bytes
+
+from sim import _core, scenario
+from sim.rules import Engine, Rules
+from sim.synth.workload import Prefix, Route
+from sim.trace.native_format import Block, Line
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def shell(command, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    options = {
+        "cwd": folder,
+        "env": os.environ | {"PATH": path, "COLUMNS": "100"},
+        "capture_output": True,
+        "text": True,
+    }
+    done = subprocess.run(["bash", "-eo", "pipefail", "-c", command], check=False, **options)
+    assert done.returncode == 0, f"{command}\n{done.stderr}"
+    return [line.rstrip() for line in done.stdout.splitlines()]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if FENCE.search(page.read_text())], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    (tmp_path / "traces").symlink_to(ROOT / "traces")
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for language, name, text in FENCE.findall(page.read_text()):
+        if language == "toml":
+            (tmp_path / name).write_text(text)
+        elif language == "python":
+            exec(text, namespace)
+        elif language == "json":
+            assert run_bytes(text).summary.requests == 1
+        elif language == "console":
+            command, *shown = text.splitlines()
+            assert set(shown) - {""} <= set(shell(command.removeprefix("$ "), tmp_path))
+        elif "venv" not in text:  # CI runs those itself
+            shell(text, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^#)]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or re.search(rf"^#+ {anchor.replace('-', ' ')}$", target.read_text(), re.I | re.M)
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("settings", [key for key in scenario._keys() if "MODEL" not in key]),
+        ("cache-rules", Rules.__struct_fields__),
+        ("fleets", Engine.__struct_fields__ + _core.POLICIES),
+        ("results", _core.CAUSES),
+        ("workloads", Prefix.__struct_fields__ + Route.__struct_fields__),
+        ("trace-formats", Line.__struct_fields__ + Block.__struct_fields__),
+    ],
+)
+def test_every_key_is_documented(page, names):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    assert [name for name in names if not re.search(rf"[`.]{name}[`\[]", text)] == []
