@@ -211,6 +211,11 @@ def test_scaling_traffic_keeps_its_reuse(scale):
     assert scaled(scale).hit_rate == pytest.approx(scaled(1).hit_rate, abs=1e-9 if scale == 2 else 0.005)
 
 
+def test_copies_keep_to_the_traces_own_ticks():
+    lines = [native(3 * n, (n, 100)) for n in range(400)]
+    assert {time % 3 for time in on_fleet(lines, traffic_scale=3).requests()["time_s"].to_pylist()} == {0}
+
+
 def test_tied_arrivals_can_be_spread():
     lines = [native(3 * (n // 3), (n, 100)) for n in range(6)]
     assert on_fleet(lines, spread_arrivals=True).requests()["time_s"].to_pylist() == [0, 1, 2, 3, 4, 5]

@@ -83,6 +83,8 @@ def _with_text(found: Diagnosis, change: np.void, sources: Sources) -> Diagnosis
         return None
     if found.kind == "parameter":
         return _in_parameters(old, new)
+    if found.kind == "tool_set" and not (old.path.startswith("tools") and new.path.startswith("tools")):
+        return Diagnosis(found.kind, next((s.path for s in (new, old) if s.path.startswith("tools")), "tools"))
     if "parameters" in (old.path, new.path):  # one prompt has a block more, before the next tier
         place = new.path if old.path == "parameters" else old.path
         return Diagnosis(found.kind, place)

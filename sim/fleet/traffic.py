@@ -81,8 +81,10 @@ def _scaled(traffic: Traffic, factor: float) -> Traffic:
     last = np.flatnonzero(conversation * _GOLDEN % 1 < factor - (copies - 1))
     source = np.concatenate([np.tile(np.arange(count), copies - 1), last])
     copy = np.arange(len(source)) // count
-    shift_ns = min(_MOST_SHIFT_NS, int(traffic.time_ns[-1]) // 20)
-    time_ns = traffic.time_ns[source] + (copy * _GOLDEN % 1 * shift_ns).astype(np.int64)
+    wanted_ns = np.arange(copies) * _GOLDEN % 1 * min(_MOST_SHIFT_NS, traffic.time_ns[-1] // 20)
+    # By one of the trace's own times. If those are rounded, a copy would else fall neatly into the gaps.
+    shifts_ns = traffic.time_ns[np.searchsorted(traffic.time_ns, wanted_ns, "right") - 1]
+    time_ns = traffic.time_ns[source] + shifts_ns[copy]
     order = np.argsort(time_ns, kind="stable")
     source, copy = source[order], copy[order]
 

@@ -87,11 +87,13 @@ def depths_at(trace: Trace, requests: NDArray[np.intp], place: str) -> Depths:
 
 
 def heads(trace: Trace) -> NDArray[np.int64]:
-    """The node that ends each prompt's tools and system prompt, or else its first marker or first block."""
+    """The node that ends each prompt's tools and system prompt, or else its first marker, or the least that can be cached."""
     rows, everyone = trace.requests, np.arange(len(trace))
     first = np.where(~rows["by_prefix"] & (rows["marker_count"] > 0), rows["first_marker"] + 1, 0)
     depths = depths_at(trace, everyone, "system")
-    for fallback in (np.append(0, trace.markers["depth"])[first], depths_at(trace, everyone, "1")):
+    each, minimum = trace.tree.block_tokens(rows["tip"]), by_model(trace, lambda rules: rules.minimum_tokens)
+    least = np.minimum(np.where(each, -(-minimum // each.clip(1)), 1).clip(1), rows["tip"].view(_core.NODE)["depth"])
+    for fallback in (np.append(0, trace.markers["depth"])[first], least):
         depths = np.where(depths > 0, depths, fallback)
     return np.asarray(trace.tree.ancestor(rows["tip"], depths))
 

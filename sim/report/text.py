@@ -24,6 +24,11 @@ def seconds(value: float | None) -> str:
     return "-" if value is None else f"{value:,.{3 if abs(value) < 1 else 2}f} s"
 
 
+def figure(value: float) -> str:
+    """Whole if it is large, and else to three figures."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def tokens(count: float) -> str:
     """To three figures."""
     for suffix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):

@@ -117,7 +117,7 @@ def plan(
             )
     else:
         assumptions = describe_fleet(
-            trace, scenario, problem.traffic.as_set(scenario.fleet), problem.hardware(kinds[0])
+            trace, scenario, problem.traffic.as_set(scenario.fleet), problem.hardware(kinds[-1])
         )
     others = {problem.hardware(kind).describe_price(): None for kind in kinds}
     summary = PlanSummary(
@@ -291,7 +291,8 @@ def _why_not(
         if floor == math.inf:
             refused = min((candidate.rejected for candidate in tried), key=lambda counts: sum(counts.values()))
             counts = " and ".join(f"{count:,} cannot fit the {what}" for what, count in refused.items() if count)
-            return f"Too many requests are refused to meet {target.name}: {counts}."
+            hint = " If your engine allows a longer one, set fleet.context_tokens." * bool(refused["context"])
+            return f"Too many requests are refused to meet {target.name}: {counts}.{hint}"
         if floor > target.seconds:
             return (
                 f"{target.name} is {floor:.3g} s even on an idle {kind['tensor_parallel']} x {kind['gpu']} "

@@ -5,7 +5,7 @@ from sim.report.page import Table
 from sim.report.text import dollars, seconds
 
 CAUSES = {
-    "rejected": "the provider refuses these",
+    "rejected": "these are refused",
     "below_minimum": "the prefix is too short to cache",
     "no_marker": "no marker ends the shared prefix",
     "race": "the entry was still being written",

@@ -1,6 +1,6 @@
 from sim.report.page import Page, Table
 from sim.report.pages.common import latency_table, misses_table
-from sim.report.text import dollars, percent, seconds, span
+from sim.report.text import dollars, figure, percent, seconds, span
 from sim.studies.fleet_run import FleetSummary
 from sim.units import counted
 
@@ -30,11 +30,12 @@ def describe_rejected(rejected: dict[str, int]) -> list[str]:
 
 def tables(summary: FleetSummary) -> list[Table]:
     tiers = summary.hit_rate_by_tier
+    requests, output, hours = map(figure, (summary.requests_per_s, summary.output_tokens_per_s, summary.gpu_hours))
     totals = [
         ["hit rate", f"{percent(tiers['gpu'])} on the GPU, {percent(tiers['host'])} from host memory"],
         [
             "throughput",
-            f"{summary.requests_per_s:,.2f} requests and {summary.output_tokens_per_s:,.0f} output tokens a second",
+            f"{requests} requests and {output} output tokens a second",
         ],
         ["busy", f"{percent(summary.busy)} of the time"],
         ["KV in use", f"at most {summary.peak_kv_tokens:,} of a replica's {summary.kv_tokens:,} tokens"],
@@ -44,7 +45,7 @@ def tables(summary: FleetSummary) -> list[Table]:
         ],
         [
             "rental",
-            f"{summary.gpu_hours:,.3g} GPU-hours, {dollars(summary.cost)} ({dollars(summary.cost_per_hour)} an hour)",
+            f"{hours} GPU-hours, {dollars(summary.cost)} ({dollars(summary.cost_per_hour)} an hour)",
         ],
     ]
     times = {
