@@ -6,14 +6,29 @@
 namespace sim {
 
 enum Cause : uint8_t {
-    kNone, kRejected, kBelowMinimum, kNoMarker, kRace, kExpired, kEvicted, kLookback, kLongerTtl, kUnexplained,
-    kRoutedAway, kModelChanged, kParamsChanged, kToolsChanged, kSystemChanged, kMessagesChanged, kCauseCount
+    kNone,
+    kRejected,
+    kBelowMinimum,
+    kNoMarker,
+    kRace,
+    kExpired,
+    kEvicted,
+    kLookback,
+    kLongerTtl,
+    kUnexplained,
+    kRoutedAway,
+    kModelChanged,
+    kParamsChanged,
+    kToolsChanged,
+    kSystemChanged,
+    kMessagesChanged,
+    kCauseCount
 };
 
 constexpr const char* kCauseNames[kCauseCount] = {
-    "none", "rejected", "below_minimum", "no_marker", "race", "expired", "evicted", "lookback", "longer_ttl",
-    "unexplained", "routed_away", "model_changed", "params_changed", "tools_changed", "system_changed",
-    "messages_changed",
+    "none",           "rejected",      "below_minimum",  "no_marker",        "race",        "expired",
+    "evicted",        "lookback",      "longer_ttl",     "unexplained",      "routed_away", "model_changed",
+    "params_changed", "tools_changed", "system_changed", "messages_changed",
 };
 
 }  // namespace sim

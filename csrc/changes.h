@@ -97,13 +97,17 @@ private:
         // Counters do not show where a prompt changed, and a last hash can differ just by having been short.
         if (now.inferred || before.inferred || depth > now.marked || depth > before.marked) return {};
         const Node ours = tree_.ancestor(now.tip, depth), theirs = tree_.ancestor(before.tip, depth);
-        Change change{request, predecessor, depth, depth, tree_.end(tree_.parent(ours)), INT64_MAX, kMessagesChanged, false};
+        Change change{request,   predecessor,      depth, depth, tree_.end(tree_.parent(ours)),
+                      INT64_MAX, kMessagesChanged, false};
         if (tree_.block_tokens(ours)) return depth < before.tip.depth ? std::optional{change} : std::nullopt;
 
         const auto &a = tree_.content(ours), &b = tree_.content(theirs);
         const uint8_t tier = std::min(a.tier, b.tier);
         const bool hidden = (a.tier == tier && a.kind == kParameters) || (b.tier == tier && b.kind == kParameters);
-        change.cause = tier == kTools ? kToolsChanged : hidden ? kParamsChanged : tier < kMessages ? kSystemChanged : kMessagesChanged;
+        change.cause = tier == kTools     ? kToolsChanged
+                       : hidden           ? kParamsChanged
+                       : tier < kMessages ? kSystemChanged
+                                          : kMessagesChanged;
         change.new_question = change.cause == kMessagesChanged && tree_.position(ours) == tree_.position(now.tip);
         return change;
     }
@@ -117,10 +121,13 @@ private:
         } else if (now.inferred == before.inferred && tree_.block_tokens(now.tip) == tree_.block_tokens(before.tip)) {
             // The hidden blocks differ from model to model.
             const auto next = [&](Node tip, int32_t depth) {
-                while (++depth <= tip.depth && !tree_.block_tokens(tip) && tree_.content(tree_.ancestor(tip, depth)).kind == kParameters) {}
+                while (++depth <= tip.depth && !tree_.block_tokens(tip) &&
+                       tree_.content(tree_.ancestor(tip, depth)).kind == kParameters) {
+                }
                 return depth;
             };
-            for (int32_t a = 0, b = 0; (a = next(now.tip, a)) <= now.tip.depth && (b = next(before.tip, b)) <= before.marked;) {
+            for (int32_t a = 0, b = 0;
+                 (a = next(now.tip, a)) <= now.tip.depth && (b = next(before.tip, b)) <= before.marked;) {
                 if (tree_.id(tree_.ancestor(now.tip, a)) != tree_.id(tree_.ancestor(before.tip, b))) break;
                 change.until = tree_.end(tree_.ancestor(now.tip, a));
                 change.depth = a, change.predecessor_depth = b;
@@ -135,7 +142,8 @@ private:
         for (Node at = now.tip; at.depth > reached.depth; at = tree_.parent(at)) {
             each_key(at, [&](uint64_t key) {
                 const auto place = places_.find(key);
-                if (place != places_.end() && same_or_alike(at, place->second)) votes[latest_.through(place->second)] += tokens(at);
+                if (place != places_.end() && same_or_alike(at, place->second))
+                    votes[latest_.through(place->second)] += tokens(at);
             });
         }
         std::vector<std::pair<Tokens, int32_t>> ranked;
@@ -148,10 +156,12 @@ private:
         std::optional<Change> best;
         std::tuple<Tokens, int32_t> most{0, 0};
         for (const auto& [weight, candidate] : ranked) {
-            if (candidate < 0 || now.time - sent_[candidate].time > kRecent || sent_[candidate].scope != now.scope) continue;
+            if (candidate < 0 || now.time - sent_[candidate].time > kRecent || sent_[candidate].scope != now.scope)
+                continue;
             const auto change = compare(request, candidate);
             if (!change || change->new_question) continue;
-            if (const std::tuple shared{shared_tokens(*change, reached), candidate}; std::get<0>(shared) && shared > most)
+            if (const std::tuple shared{shared_tokens(*change, reached), candidate};
+                std::get<0>(shared) && shared > most)
                 best = change, most = shared;
         }
         return best;
@@ -173,7 +183,8 @@ private:
             bool found = false;
             each_key(at, [&](uint64_t key) { found |= theirs.count(key) && same_or_alike(at, theirs.at(key)); });
             again += found * tokens(at);
-            if (!in_head || tree_.content(at).tier < kMessages) judged += tokens(at), judged_again += found * tokens(at);
+            if (!in_head || tree_.content(at).tier < kMessages)
+                judged += tokens(at), judged_again += found * tokens(at);
         }
         const Tokens all = tree_.end(tree_.ancestor(now.tip, now.marked)) - change.from;
         const bool mostly = 2 * again >= all || (judged && 2 * judged_again >= judged);

@@ -23,8 +23,13 @@ class Fleet {
 public:
     Fleet(const Paths& paths, const Job* jobs, Served* served, const Engine& engine, const StepModel& steps,
           std::unique_ptr<Policy> policy, int32_t replicas)
-        : shared_{paths, jobs, served, engine, steps, {}, {}, {}}, policy_(std::move(policy)), host_policy_(paths),
-          sent_(paths), computed_(paths), offered_(paths.requests), awaited_(paths.requests) {
+        : shared_{paths, jobs, served, engine, steps, {}, {}, {}},
+          policy_(std::move(policy)),
+          host_policy_(paths),
+          sent_(paths),
+          computed_(paths),
+          offered_(paths.requests),
+          awaited_(paths.requests) {
         shared_.admitted = [this](int32_t request, int32_t hit, Nanos now) { find_cause(request, hit, now); };
         shared_.computed = [this](int32_t request, int32_t pages) { computed_.extend(request, pages); };
         shared_.ended = [this](int32_t request) {
@@ -32,7 +37,8 @@ public:
         };
         for (int32_t i = 0; i < replicas; ++i) {
             if (engine.host_pages && (hosts_.empty() || !engine.shares_host))
-                hosts_.emplace_back(paths, host_policy_, engine.host_pages * (engine.shares_host ? replicas : 1), engine.ttl);
+                hosts_.emplace_back(paths, host_policy_, engine.host_pages * (engine.shares_host ? replicas : 1),
+                                    engine.ttl);
             replicas_.emplace_back(shared_, *policy_, hosts_.empty() ? nullptr : &hosts_.back());
         }
         next_.assign(replicas, {kNever, true});

@@ -49,8 +49,16 @@ class HostedCache {
 public:
     HostedCache(const PrefixTree& tree, std::vector<Rules> rules, const Request* requests, const Marker* markers,
                 std::vector<Change> changes, Outcome* outcomes, Tokens capacity)
-        : tree_(tree), rules_(std::move(rules)), requests_(requests), markers_(markers), changes_(std::move(changes)),
-          outcomes_(outcomes), store_(tree, capacity), unlimited_(tree, kUnlimited), sent_(tree.size()), writers_(tree.size(), -1),
+        : tree_(tree),
+          rules_(std::move(rules)),
+          requests_(requests),
+          markers_(markers),
+          changes_(std::move(changes)),
+          outcomes_(outcomes),
+          store_(tree, capacity),
+          unlimited_(tree, kUnlimited),
+          sent_(tree.size()),
+          writers_(tree.size(), -1),
           readable_(tree.size()) {}
 
     // Serves a request, records its outcome, and returns the tokens that it read.
@@ -179,7 +187,8 @@ private:
         if (change == changes_.end() || size_t(change->request) != index || counted_.empty()) return;
         const Outcome& theirs = outcomes_[change->predecessor];
         const Tokens cached = theirs.read + theirs.written_short + theirs.written_long;
-        lose(Cause(change->cause), std::max(change->from, read), std::min({change->until, cached, counted_.back().end}));
+        lose(Cause(change->cause), std::max(change->from, read),
+             std::min({change->until, cached, counted_.back().end}));
     }
 
     // Markers

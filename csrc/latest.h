@@ -20,7 +20,8 @@ public:
     // -1 if there is none.
     int32_t through(Node node) const {
         const auto& stack = stacks_[node.strand];
-        const auto after = std::partition_point(stack.begin(), stack.end(), [&](auto s) { return s.first >= node.depth; });
+        const auto after =
+            std::partition_point(stack.begin(), stack.end(), [&](auto s) { return s.first >= node.depth; });
         return after == stack.begin() ? -1 : after[-1].second;
     }
 

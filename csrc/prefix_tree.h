@@ -95,7 +95,8 @@ public:
             place += !(in_run || block.flags & kJoined);
             previous = block.kind;
             strand.ids.push_back(block.id);
-            strand.contents.push_back({block.tokens, time, 0, block.sketch, place, block.tier, block.kind, block.flags});
+            strand.contents.push_back(
+                {block.tokens, time, 0, block.sketch, place, block.tier, block.kind, block.flags});
         }
         return {at.strand, strand.end()};
     }

@@ -48,7 +48,9 @@ struct Shared {
 class Replica {
 public:
     Replica(Shared& shared, const Policy& policy, KvPool* host)
-        : shared_(shared), engine_(shared.engine), host_(host),
+        : shared_(shared),
+          engine_(shared.engine),
+          host_(host),
           pool_(shared.paths, policy, engine_.capacity_pages, engine_.ttl, engine_.whole_leaves) {}
 
     // When it next has something to do, and whether that is to begin a step and not to end one.
@@ -99,10 +101,10 @@ private:
         Tokens known;         // its prompt, and what it has generated
         Tokens computed = 0;  // of those, the tokens that have KV
         Tokens most_computed = 0;
-        Tokens chunk = 0;     // in the step under way
-        int64_t pages = 0;    // allocated
-        int32_t pinned = 0;   // of those, the pages that others can read
-        Nanos loaded = 0;     // when its pages from host memory are in
+        Tokens chunk = 0;    // in the step under way
+        int64_t pages = 0;   // allocated
+        int32_t pinned = 0;  // of those, the pages that others can read
+        Nanos loaded = 0;    // when its pages from host memory are in
         bool decoding = false;
     };
 
@@ -156,7 +158,8 @@ private:
         const Tokens before = budget_;
         for (Sequence& s : running_)
             if (!s.decoding && s.loaded <= now) schedule_prefill(s, now);
-        while (!preempted && budget_ && !waiting_.empty() && admit(now)) {}
+        while (!preempted && budget_ && !waiting_.empty() && admit(now)) {
+        }
         const bool prefills = budget_ < before;
         if (!engine_.mixes_prefill && !prefills) preempted = schedule_decodes(now);
 

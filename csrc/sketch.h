@@ -14,10 +14,12 @@ namespace sim {
 // 0 for a text that is too short to judge.
 inline uint64_t sketch(std::string_view text) {
     if (text.size() < 64) return 0;
-    constexpr uint32_t kSalts[8] = {0x9e3779b1, 0x85ebca6b, 0xc2b2ae35, 0x27d4eb2f, 0x165667b1, 0xd3a2646d, 0xfd7046c5, 0xb55a4f09};
+    constexpr uint32_t kSalts[8] = {0x9e3779b1, 0x85ebca6b, 0xc2b2ae35, 0x27d4eb2f,
+                                    0x165667b1, 0xd3a2646d, 0xfd7046c5, 0xb55a4f09};
     static const auto kInWord = [] {
         std::array<bool, 256> table{};
-        for (int c = 0; c < 256; ++c) table[c] = c >= 0x80 || (c >= '0' && c <= '9') || ((c | 32) >= 'a' && (c | 32) <= 'z');
+        for (int c = 0; c < 256; ++c)
+            table[c] = c >= 0x80 || (c >= '0' && c <= '9') || ((c | 32) >= 'a' && (c | 32) <= 'z');
         return table;
     }();
     std::array<uint16_t, 2048> seen{};

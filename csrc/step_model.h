@@ -37,11 +37,13 @@ class StepModel {
 public:
     StepModel(AttentionKernel kernel, std::vector<AttentionLayers> layers, std::vector<double> by_tokens,
               std::vector<double> by_sequences)
-        : kernel_(kernel), layers_(std::move(layers)), by_tokens_(std::move(by_tokens)),
+        : kernel_(kernel),
+          layers_(std::move(layers)),
+          by_tokens_(std::move(by_tokens)),
           by_sequences_(std::move(by_sequences)) {
         for (const AttentionLayers& l : layers_)
-            decode_key_s_.push_back(std::max(l.bytes_per_key / kernel.bytes_per_s,
-                                             l.heads * l.decode_flops_per_pair / kernel.flops_per_s));
+            decode_key_s_.push_back(
+                std::max(l.bytes_per_key / kernel.bytes_per_s, l.heads * l.decode_flops_per_pair / kernel.flops_per_s));
     }
 
     double seconds(const Batch& batch) const {

@@ -13,8 +13,12 @@
 #define __launch_bounds__(threads)
 using std::min;
 
-struct Index { int x, y, z; };
-struct float2 { float x, y; };
+struct Index {
+    int x, y, z;
+};
+struct float2 {
+    float x, y;
+};
 Index threadIdx, blockIdx, gridDim;
 
 struct Fibre {
@@ -57,7 +61,8 @@ void load(unsigned (&r)[4], const void* row, bool transposed) {
     self().row = row, yield();
     for (int matrix = 0; matrix < 4; ++matrix) {
         const auto at = [&](int i, int j) {
-            return unsigned{static_cast<const unsigned short*>(peer(8 * matrix + (transposed ? j : i)).row)[transposed ? i : j]};
+            return unsigned{
+                static_cast<const unsigned short*>(peer(8 * matrix + (transposed ? j : i)).row)[transposed ? i : j]};
         };
         r[matrix] = at(lane_id() / 4, lane_id() % 4 * 2) | at(lane_id() / 4, lane_id() % 4 * 2 + 1) << 16;
     }
@@ -110,7 +115,8 @@ void run_block(int threads) {
     while (!fibres[0].done)
         for (int warp = 0; warp < threads; warp += 32)
             for (at_barrier = false; !at_barrier && !fibres[warp].done;)
-                for (threadIdx.x = warp; threadIdx.x < warp + 32; ++threadIdx.x) swapcontext(&scheduler, &self().context);
+                for (threadIdx.x = warp; threadIdx.x < warp + 32; ++threadIdx.x)
+                    swapcontext(&scheduler, &self().context);
 }
 
 void launch(Index grid, int threads, int shared_bytes, std::function<void()> body) {

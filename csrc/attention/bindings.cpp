@@ -11,14 +11,15 @@ namespace {
 using Array = py::array_t<float, py::array::c_style>;
 
 Array attend(const Array& q, const Array& k, const Array& v, const std::string& path_name, int threads) {
-    const bool fits = q.ndim() == 3 && k.ndim() == 3 && v.ndim() == 3 && std::equal(k.shape(), k.shape() + 3, v.shape()) &&
-                      q.shape(2) == k.shape(2) && (q.shape(2) == 64 || q.shape(2) == 128) && k.shape(0) > 0 &&
-                      q.shape(0) % k.shape(0) == 0 && q.shape(1) <= k.shape(1) &&
-                      std::max(q.shape(0) * q.shape(1), k.shape(1)) < 1 << 30;
+    const bool fits = q.ndim() == 3 && k.ndim() == 3 && v.ndim() == 3 &&
+                      std::equal(k.shape(), k.shape() + 3, v.shape()) && q.shape(2) == k.shape(2) &&
+                      (q.shape(2) == 64 || q.shape(2) == 128) && k.shape(0) > 0 && q.shape(0) % k.shape(0) == 0 &&
+                      q.shape(1) <= k.shape(1) && std::max(q.shape(0) * q.shape(1), k.shape(1)) < 1 << 30;
     if (!fits) throw py::value_error("these shapes do not make an attention problem");
     Array out({q.shape(0), q.shape(1), q.shape(2)});
-    const attention::Problem problem{q.data(), k.data(), v.data(), out.mutable_data(), int(k.shape(0)),
-                                     int(q.shape(0) / k.shape(0)), int(q.shape(1)), int(k.shape(1)), int(q.shape(2))};
+    const attention::Problem problem{q.data(),           k.data(),        v.data(),
+                                     out.mutable_data(), int(k.shape(0)), int(q.shape(0) / k.shape(0)),
+                                     int(q.shape(1)),    int(k.shape(1)), int(q.shape(2))};
     for (const attention::Path& path : attention::paths()) {
         if (path.name != path_name) continue;
         {

@@ -15,10 +15,12 @@ struct BoundPaths {
     Paths paths;
 
     BoundPaths(Array<Run> runs_, Array<int64_t> first_, int32_t strands)
-        : runs(std::move(runs_)), first(std::move(first_)),
+        : runs(std::move(runs_)),
+          first(std::move(first_)),
           paths{runs.data(), first.data(), int32_t(first.size() - 1), strands} {
         require(first.size() && strands >= 0 && paths.first[0] == 0 && paths.first[paths.requests] == runs.size() &&
-                std::is_sorted(paths.first, paths.first + first.size()), "not the offsets of these runs");
+                    std::is_sorted(paths.first, paths.first + first.size()),
+                "not the offsets of these runs");
         std::vector<int32_t> starts(strands, -1);
         for (int32_t request = 0; request < paths.requests; ++request) {
             int32_t depth = 0;
@@ -31,14 +33,15 @@ struct BoundPaths {
     }
 };
 
-BoundPaths paths_in(const PrefixTree& tree, const Array<int64_t>& tips, Tokens page_tokens,
-                    const Array<int32_t>& known, const Array<int32_t>& pages) {
+BoundPaths paths_in(const PrefixTree& tree, const Array<int64_t>& tips, Tokens page_tokens, const Array<int32_t>& known,
+                    const Array<int32_t>& pages) {
     require(page_tokens > 0 && tips.size() == known.size() && tips.size() == pages.size(), "columns differ in length");
     std::vector<Run> runs;
     std::vector<int64_t> first{0};
     runs.reserve(4 * tips.size()), first.reserve(tips.size() + 1);
     for (int32_t i = 0; i < tips.size(); ++i) {
-        append_path(tree, unpack(tree, tips.data()[i]), page_tokens, known.data()[i], pages.data()[i], tree.size() + i, runs);
+        append_path(tree, unpack(tree, tips.data()[i]), page_tokens, known.data()[i], pages.data()[i], tree.size() + i,
+                    runs);
         first.push_back(int64_t(runs.size()));
     }
     return {owning(std::move(runs)), owning(std::move(first)), tree.size() + int32_t(tips.size())};
@@ -71,10 +74,16 @@ struct BoundReuses {
     Tokens page_tokens;
     int32_t first;
 
-    BoundReuses(const BoundPaths& bound, const Array<Micros>& times_, Array<Tokens> prompts, Tokens page, int32_t first_)
-        : paths(bound.paths), all(find_reuses(paths)), times(copied(times_)), prompt_tokens(std::move(prompts)),
-          page_tokens(page), first(first_) {
-        require(times_.size() == paths.requests && prompt_tokens.size() == paths.requests, "a time and a size per path");
+    BoundReuses(const BoundPaths& bound, const Array<Micros>& times_, Array<Tokens> prompts, Tokens page,
+                int32_t first_)
+        : paths(bound.paths),
+          all(find_reuses(paths)),
+          times(copied(times_)),
+          prompt_tokens(std::move(prompts)),
+          page_tokens(page),
+          first(first_) {
+        require(times_.size() == paths.requests && prompt_tokens.size() == paths.requests,
+                "a time and a size per path");
     }
 
     // Where each counted reuse's ramp in the LRU curve begins and ends, and for a short one, its top and shortfall.
@@ -109,21 +118,27 @@ void bind_curve(py::module_& m) {
         .def("reuses", [](const BoundPaths& self) { return owning(find_reuses(self.paths)); })
         .def("hit_pages", hit_pages)
         .def("__reduce__", [](const BoundPaths& self) {
-            return py::make_tuple(py::type::of<BoundPaths>(), py::make_tuple(self.runs, self.first, self.paths.strands));
+            return py::make_tuple(py::type::of<BoundPaths>(),
+                                  py::make_tuple(self.runs, self.first, self.paths.strands));
         });
 
     py::class_<BoundReuses>(m, "Reuses")
-        .def(py::init<const BoundPaths&, const Array<Micros>&, Array<Tokens>, Tokens, int32_t>(), py::keep_alive<1, 2>())
-        .def_property_readonly("all", [](const py::object& self) {
-            const auto& all = self.cast<const BoundReuses&>().all;
-            return Array<Reuse>(all.size(), all.data(), self);
-        })
+        .def(py::init<const BoundPaths&, const Array<Micros>&, Array<Tokens>, Tokens, int32_t>(),
+             py::keep_alive<1, 2>())
+        .def_property_readonly("all",
+                               [](const py::object& self) {
+                                   const auto& all = self.cast<const BoundReuses&>().all;
+                                   return Array<Reuse>(all.size(), all.data(), self);
+                               })
         .def("ramps", &BoundReuses::ramps)
-        .def("at_ttls", [](const BoundReuses& self, const std::vector<Micros>& ttls) {
-            require(std::is_sorted(ttls.begin(), ttls.end()), "TTLs must ascend");
-            return owning(at_ttls(self.all, self.times, self.prompt_tokens.data(), self.page_tokens, self.first, ttls));
-        })
-        .def("peak_pages", [](const BoundReuses& self, Micros ttl) { return peak_pages(self.paths, self.all, self.times, ttl); });
+        .def("at_ttls",
+             [](const BoundReuses& self, const std::vector<Micros>& ttls) {
+                 require(std::is_sorted(ttls.begin(), ttls.end()), "TTLs must ascend");
+                 return owning(
+                     at_ttls(self.all, self.times, self.prompt_tokens.data(), self.page_tokens, self.first, ttls));
+             })
+        .def("peak_pages",
+             [](const BoundReuses& self, Micros ttl) { return peak_pages(self.paths, self.all, self.times, ttl); });
 }
 
 }  // namespace sim::bindings

@@ -16,9 +16,12 @@ struct BoundCache {
 
     BoundCache(const PrefixTree& tree, const Array<Rules>& rules, Array<Request> requests_, Array<Marker> markers_,
                const Array<Change>& changes, Tokens capacity)
-        : requests(std::move(requests_)), markers(std::move(markers_)), outcomes(requests.size()),
-          cache(tree, copied(rules), requests.data(), markers.data(),
-                copied(changes), outcomes.mutable_data(), capacity), admitted(requests.size()) {
+        : requests(std::move(requests_)),
+          markers(std::move(markers_)),
+          outcomes(requests.size()),
+          cache(tree, copied(rules), requests.data(), markers.data(), copied(changes), outcomes.mutable_data(),
+                capacity),
+          admitted(requests.size()) {
         std::fill_n(outcomes.mutable_data(), outcomes.size(), Outcome{});
         for (const Change* c = changes.data(); c != changes.data() + changes.size(); ++c)
             require(c->predecessor >= 0 && c->predecessor < requests.size() && c->cause < kCauseCount, "not a change");
@@ -55,22 +58,25 @@ void bind_hosted(py::module_& m) {
     m.attr("CAUSES") = py::tuple(py::cast(std::vector<const char*>(kCauseNames, kCauseNames + kCauseCount)));
 
     py::class_<BoundCache>(m, "HostedCache")
-        .def(py::init<const PrefixTree&, const Array<Rules>&, Array<Request>, Array<Marker>,
-                      const Array<Change>&, Tokens>(),
+        .def(py::init<const PrefixTree&, const Array<Rules>&, Array<Request>, Array<Marker>, const Array<Change>&,
+                      Tokens>(),
              py::keep_alive<1, 2>())
-        .def("admit", [](BoundCache& self, size_t index, Micros now) {
-            require(index < self.admitted.size() && !self.admitted[index], "not a request that is still to come");
-            self.admitted[index] = true;
-            return self.cache.admit(index, now);
-        })
-        .def("racing", [](BoundCache& self, size_t index, Micros now) {
-            require(index < self.admitted.size(), "no such request");
-            return self.cache.racing(index, now);
-        })
-        .def("publish", [](BoundCache& self, size_t index) {
-            require(index < self.admitted.size() && self.admitted[index], "that request has not arrived");
-            if (!self.requests.data()[index].refused) self.cache.publish(index);
-        })
+        .def("admit",
+             [](BoundCache& self, size_t index, Micros now) {
+                 require(index < self.admitted.size() && !self.admitted[index], "not a request that is still to come");
+                 self.admitted[index] = true;
+                 return self.cache.admit(index, now);
+             })
+        .def("racing",
+             [](BoundCache& self, size_t index, Micros now) {
+                 require(index < self.admitted.size(), "no such request");
+                 return self.cache.racing(index, now);
+             })
+        .def("publish",
+             [](BoundCache& self, size_t index) {
+                 require(index < self.admitted.size() && self.admitted[index], "that request has not arrived");
+                 if (!self.requests.data()[index].refused) self.cache.publish(index);
+             })
         .def_readonly("outcomes", &BoundCache::outcomes);
 }
 

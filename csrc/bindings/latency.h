@@ -26,9 +26,7 @@ void bind_latency(py::module_& m) {
     m.attr("ATTENTION_KERNEL") = py::dtype::of<AttentionKernel>();
     m.attr("ATTENTION_LAYERS") = py::dtype::of<AttentionLayers>();
 
-    py::class_<StepModel>(m, "StepModel")
-        .def(py::init(&make_step_model))
-        .def("seconds", py::vectorize(uniform_step_s));
+    py::class_<StepModel>(m, "StepModel").def(py::init(&make_step_model)).def("seconds", py::vectorize(uniform_step_s));
 }
 
 }  // namespace sim::bindings

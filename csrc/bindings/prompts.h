@@ -52,10 +52,10 @@ void bind_prompts(py::module_& m) {
         .def("before_reply", py::vectorize(place<before_reply>))
         .def("end", py::vectorize([](const PrefixTree* tree, int64_t at) { return tree->end(unpack(*tree, at)); }))
         .def("ancestor", py::vectorize([](const PrefixTree* tree, int64_t tip, int32_t depth) {
-            const Node at = unpack(*tree, tip);
-            require(depth >= 0 && depth <= at.depth, "not a depth of this prompt");
-            return pack(tree->ancestor(at, depth));
-        }));
+                 const Node at = unpack(*tree, tip);
+                 require(depth >= 0 && depth <= at.depth, "not a depth of this prompt");
+                 return pack(tree->ancestor(at, depth));
+             }));
 }
 
 }  // namespace sim::bindings

@@ -76,7 +76,8 @@ Array<Block> blocks(const PrefixTree& tree, int64_t tip) {
     for (; at.depth; at = tree.parent(at)) {
         const auto content = tree.block_tokens(at) ? PrefixTree::Content{} : tree.content(at);
         const auto tokens = static_cast<double>(tree.end(at) - tree.end(tree.parent(at)));
-        out.mutable_data()[at.depth - 1] = {tree.id(at), tokens, content.sketch, content.tier, content.kind, content.flags};
+        out.mutable_data()[at.depth - 1] = {tree.id(at),  tokens,       content.sketch,
+                                            content.tier, content.kind, content.flags};
     }
     return out;
 }
@@ -92,7 +93,9 @@ Array<int64_t> nodes(const PrefixTree& tree, int64_t tip) {
 struct Writer {
     std::string bytes;
     template <class T>
-    void operator()(T& value) { bytes.append(reinterpret_cast<char*>(&value), sizeof value); }
+    void operator()(T& value) {
+        bytes.append(reinterpret_cast<char*>(&value), sizeof value);
+    }
     template <class T>
     void operator()(std::vector<T>& values) {
         size_t count = values.size();
@@ -109,7 +112,9 @@ struct Reader {
         bytes.remove_prefix(size);
     }
     template <class T>
-    void operator()(T& value) { take(&value, sizeof value); }
+    void operator()(T& value) {
+        take(&value, sizeof value);
+    }
     template <class T>
     void operator()(std::vector<T>& values) {
         size_t count;
@@ -141,36 +146,39 @@ void bind_trace(py::module_& m) {
 
     py::class_<PrefixTree>(m, "PrefixTree")
         .def(py::init())
-        .def("add_root", [](PrefixTree& tree, int32_t block_tokens, bool joins_tool_runs) {
-            require(block_tokens >= 0, "negative block size");
-            return pack(tree.add_root(block_tokens, joins_tool_runs));
-        }, "block_tokens"_a, "joins_tool_runs"_a)
+        .def(
+            "add_root",
+            [](PrefixTree& tree, int32_t block_tokens, bool joins_tool_runs) {
+                require(block_tokens >= 0, "negative block size");
+                return pack(tree.add_root(block_tokens, joins_tool_runs));
+            },
+            "block_tokens"_a, "joins_tool_runs"_a)
         .def("insert_blocks", insert_blocks)
         .def("insert_hashes", insert_hashes)
         .def("fix_sizes", fix_sizes)
         .def("find_turns", find_turns)
         .def("blocks", blocks)
         .def("nodes", nodes)
-        .def("block_tokens", py::vectorize([](const PrefixTree* tree, int64_t at) {
-            return tree->block_tokens(unpack(*tree, at));
-        }))
+        .def("block_tokens",
+             py::vectorize([](const PrefixTree* tree, int64_t at) { return tree->block_tokens(unpack(*tree, at)); }))
         .def_property_readonly("restated", &PrefixTree::restated)
         .def("__len__", &PrefixTree::size)
         .def(py::pickle(&pickled, &unpickled));
 
     py::class_<HashLines>(m, "HashLines")
         .def(py::init())
-        .def("parse", [](HashLines& self, std::string_view text, size_t start, int64_t line, uint64_t max_tokens) {
-            require(start <= text.size(), "not an offset of this text");
-            const size_t held = self.lines.size(), stop = self.parse(text, start, line, max_tokens);
-            return std::pair{stop, self.lines.size() - held};
-        })
-        .def("append", [](HashLines& self, double timestamp, Tokens input, Tokens output, const py::list& hashes,
-                          int64_t line) {
-            const auto ids = as_ids(hashes);
-            self.ids.insert(self.ids.end(), ids.begin(), ids.end());
-            self.lines.push_back({timestamp, input, output, int64_t(ids.size()), line});
-        })
+        .def("parse",
+             [](HashLines& self, std::string_view text, size_t start, int64_t line, uint64_t max_tokens) {
+                 require(start <= text.size(), "not an offset of this text");
+                 const size_t held = self.lines.size(), stop = self.parse(text, start, line, max_tokens);
+                 return std::pair{stop, self.lines.size() - held};
+             })
+        .def("append",
+             [](HashLines& self, double timestamp, Tokens input, Tokens output, const py::list& hashes, int64_t line) {
+                 const auto ids = as_ids(hashes);
+                 self.ids.insert(self.ids.end(), ids.begin(), ids.end());
+                 self.lines.push_back({timestamp, input, output, int64_t(ids.size()), line});
+             })
         .def("lines", [](const HashLines& self) { return Array<HashLine>(self.lines.size(), self.lines.data()); })
         .def("move_into", move_into)
         .def("__len__", [](const HashLines& self) { return self.lines.size() + self.ids.size(); });

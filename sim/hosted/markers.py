@@ -87,7 +87,7 @@ def depths_at(trace: Trace, requests: NDArray[np.intp], place: str) -> Depths:
 
 
 def heads(trace: Trace) -> NDArray[np.int64]:
-    """The node that ends each prompt's tools and system prompt, or else its first marker, or the least that can be cached."""
+    """The node that ends each system prompt, or else the first marker, or else the least that can be cached."""
     rows, everyone = trace.requests, np.arange(len(trace))
     first = np.where(~rows["by_prefix"] & (rows["marker_count"] > 0), rows["first_marker"] + 1, 0)
     depths = depths_at(trace, everyone, "system")

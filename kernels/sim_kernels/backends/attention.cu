@@ -27,8 +27,8 @@ __device__ inline void load_block(Half* tile, const Half* head, int first, int k
 
 // Writes each split's normalised output, and the base-2 logarithm of its softmax denominator.
 extern "C" __global__ void __launch_bounds__(kThreads)
-attend(const Half* q, const Half* k, const Half* v, float* parts, float* log_sums, int group, int queries, int keys,
-       int blocks_a_split) {
+    attend(const Half* q, const Half* k, const Half* v, float* parts, float* log_sums, int group, int queries, int keys,
+           int blocks_a_split) {
     Half* q_tile = reinterpret_cast<Half*>(shared_memory());
     Half* k_tile = q_tile + kTileRows * DIM;
     Half* v_tile = k_tile + kBlockKeys * DIM;
@@ -40,11 +40,13 @@ attend(const Half* q, const Half* k, const Half* v, float* parts, float* log_sum
     v += size_t(blockIdx.y) * keys * DIM;
 
     const int begin = blockIdx.z * blocks_a_split * kBlockKeys;
-    const int end = min(begin + blocks_a_split * kBlockKeys, cached + (min(first_row + kTileRows, rows) - 1) / group + 1);
+    const int end =
+        min(begin + blocks_a_split * kBlockKeys, cached + (min(first_row + kTileRows, rows) - 1) / group + 1);
     if (begin < end) {
         for (int i = threadIdx.x; i < kTileRows * kChunks; i += kThreads) {
             const int row = i / kChunks, chunk = i % kChunks;
-            copy_async(chunk_at(q_tile, row, chunk), q + position(min(first_row + row, rows - 1)) * DIM + chunk * 8, true);
+            copy_async(chunk_at(q_tile, row, chunk), q + position(min(first_row + row, rows - 1)) * DIM + chunk * 8,
+                       true);
         }
         load_block(k_tile, k, begin, keys);
     }
