@@ -13,7 +13,8 @@ _EXPORTS = {
     "studies.advise": ("advise",),
     "studies.calibrate": ("calibrate", "calibrate_from"),
     "studies.curve": ("curve",),
-    "studies.explain": ("explain", "explain_request"),
+    "studies.explain": ("explain",),
+    "studies.request_view": ("explain_request",),
     "studies.plan": ("plan",),
     "studies.run": ("run",),
     "synth": ("synthesize",),
@@ -34,8 +35,8 @@ if TYPE_CHECKING:
     from sim.studies.calibrate import calibrate_from as calibrate_from
     from sim.studies.curve import curve as curve
     from sim.studies.explain import explain as explain
-    from sim.studies.explain import explain_request as explain_request
     from sim.studies.plan import plan as plan
+    from sim.studies.request_view import explain_request as explain_request
     from sim.studies.run import run as run
     from sim.synth import synthesize as synthesize
     from sim.trace.load import read_trace as read_trace

@@ -11,6 +11,8 @@ from sim import _core
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer[Any]]
 
+REJECTED = _core.CAUSES.index("rejected")
+
 
 class Seconds(Struct):
     """None where there are no requests to time."""

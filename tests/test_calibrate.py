@@ -41,6 +41,13 @@ def test_kernels_to_a_profile_that_a_run_uses(tmp_path):
     assert miss > hit > 0
 
 
+def test_an_earlier_profile_is_not_overwritten_unasked(tmp_path):
+    (tmp_path / "profile.json").write_text("mine")
+    assert command("calibrate", "--from", table(tmp_path / "t.csv", [(0, 100, 1)]), cwd=tmp_path).returncode == 0
+    assert (tmp_path / "profile.json").read_text() == "mine"
+    assert load_profile(str(tmp_path / "profile-2.json")).name == "profile-2"
+
+
 def test_a_wrong_kernel_is_refused(monkeypatch):
     right = Cpp.attention
     monkeypatch.setattr(Cpp, "attention", lambda self, q, k, v: right(self, q, k, v[:, ::-1].copy()))

@@ -1,3 +1,4 @@
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,9 @@ def calibrate(
     model: Annotated[
         str | None, Option(metavar="NAME|FILE", help="A built-in shape, or a Hugging Face config.json.")
     ] = None,
-    out: Annotated[Path, Option(metavar="FILE.json", help="Where to write the profile.")] = Path("profile.json"),
+    out: Annotated[
+        Path | None, Option(metavar="FILE.json", help="Where to write. Default: profile.json, or the next free name.")
+    ] = None,
     backend: Annotated[
         str | None, Option(metavar="NAME", help="cpp, numba, cupy, numba-cuda or torch. Default: the best here.")
     ] = None,
@@ -37,6 +40,8 @@ def calibrate(
     from sim.files import check_not_input, check_writable
     from sim.latency.profile import write_profile
 
+    names = (Path(f"profile{f'-{number}' * (number > 1)}.json") for number in count(1))
+    out = out or next(name for name in names if not name.exists())
     inputs = [str(name) for name in (latencies, model) if name]
     check_report(report, inputs)
     check_not_input(out, inputs)

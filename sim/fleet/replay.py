@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from sim import _core
 from sim.errors import InputError
+from sim.figures import Floats
 from sim.fleet.hardware import Hardware
 from sim.fleet.routers import ROUTERS
 from sim.fleet.traffic import NANOS, Traffic
@@ -19,8 +20,6 @@ from sim.trace.compiled import UNKNOWN
 
 _NEVER = np.iinfo(np.int64).max
 _LONG_WAIT_S = 10
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

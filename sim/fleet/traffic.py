@@ -4,18 +4,16 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sim import _core
 from sim.errors import InputError
+from sim.figures import Ints
 from sim.scenario import Fleet, Scenario
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.trace.pages import page_size, sequence_paths
 
 MAX_REQUESTS = 20_000_000
 NANOS = 10**9
-
-Ints = NDArray[np.int64]
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples, less their whole parts, fill the unit interval evenly
 _MOST_SHIFT_NS = 60 * NANOS

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from sim.figures import Floats, Ints, ratio
+from sim.figures import REJECTED, Floats, Ints, ratio
 from sim.hosted.billing import Rates
-from sim.hosted.replay import REJECTED, Replay
+from sim.hosted.replay import Replay
 from sim.trace.compiled import Trace
 
 

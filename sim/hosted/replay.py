@@ -9,7 +9,7 @@ import numpy as np
 import simpy
 from numpy.typing import NDArray
 
-from sim import _core
+from sim.figures import REJECTED
 from sim.hosted.cache import hosted_cache
 from sim.hosted.evidence import RULES_ALONE, Evidence
 from sim.latency.first_token import Timing, beyond_range
@@ -17,8 +17,6 @@ from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.units import MICROS
-
-REJECTED = _core.CAUSES.index("rejected")
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class _Rewriter:
         row["prompt_tokens"] = max(row["prompt_tokens"] + tree.fix_sizes([tip], [UNKNOWN])[0] - tree.end(row["tip"]), 0)
         row["tip"] = tip
         markers = self.markers[row["first_marker"] :][: row["marker_count"]]
-        depths = sorted({_moved(depth, logged, blocks) for depth in markers["depth"].tolist()})
+        depths = sorted({_moved(depth, logged, blocks) for depth in markers["depth"].tolist() if depth} - {0})
         markers["depth"][: len(depths)], row["marker_count"] = depths, len(depths)
 
     def _with_tools(self, blocks: Blocks, key: tuple[int, int], accumulates: bool) -> Blocks:
@@ -116,7 +116,7 @@ def _moved(depth: int, logged: Blocks, blocks: Blocks) -> int:
     """A marker stays on its block, counted from the end, or else at the end of the tools."""
     block = logged[depth - 1]
     if block["tier"] == TOOLS:
-        return int(np.flatnonzero(blocks["tier"] == TOOLS)[-1]) + 1
+        return int(np.flatnonzero(blocks["tier"] == TOOLS).max(initial=-1)) + 1
     copies_after = int((logged["id"][depth:] == block["id"]).sum())
     places = np.flatnonzero(blocks["id"] == block["id"])
     return int(places[-1 - copies_after]) + 1 if len(places) > copies_after else min(depth, len(blocks))

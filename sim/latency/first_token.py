@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from sim.figures import Ints
 from sim.latency.model_config import DEFAULT_SHAPE, find_shape, shape_of
 from sim.latency.profile import DeviceProfile, HostedProfile, Profile, describe, load_profile
 from sim.latency.shapes import Shape
@@ -15,8 +16,6 @@ from sim.scenario import Latency, Scenario
 from sim.units import counted
 
 OUTPUT_TOKENS_PER_S = 50.0
-
-Ints = NDArray[np.int64]
 
 
 class Timing:

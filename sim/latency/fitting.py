@@ -11,9 +11,10 @@ from msgspec import Struct, structs
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
+from sim.figures import Floats
 from sim.latency.profile import Attention, DeviceProfile, HostedProfile, Link, Matmul
 from sim.latency.shapes import Shape
-from sim.latency.steps import Floats, attention_model, grouped_layer, matmul_s, step_model
+from sim.latency.steps import attention_model, grouped_layer, matmul_s, step_model
 
 Points = NDArray[np.void]
 Part = TypeVar("Part", bound=Struct)

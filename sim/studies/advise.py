@@ -142,7 +142,7 @@ def _fixes(drifts: list[Finding], scenario: Scenario) -> dict[str, tuple[str, Ch
             values.setdefault(finding.kind, []).append(setting.partition("=")[2])
     fixes: dict[str, tuple[str, Choice]] = {}
     for kind, listed in values.items():
-        title = f"Fix: {REMEDIES[kind].title[0].lower()}{REMEDIES[kind].title[1:]}"
+        title = "Pinning the model" if kind == "model" else f"Removing the {kind.replace('_', ' ')} drift"
         if keep := REMEDIES[kind].keep:
             choice = Choice(Policy(keep=_union([scenario.client.keep, keep])))
         else:

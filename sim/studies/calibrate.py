@@ -13,14 +13,14 @@ from sim_kernels.backends import load_backend
 from sim_kernels.reference import check
 
 from sim.errors import InputError
+from sim.figures import Floats
 from sim.latency import fitting, measuring
 from sim.latency.fitting import Points
 from sim.latency.model_config import find_shape, shape_of
 from sim.latency.profile import Coverage, DeviceProfile, HostedProfile, Profile, device_names, load_profile
-from sim.latency.recorded import recorded_prompts
 from sim.latency.shapes import Shape
-from sim.latency.steps import Floats
 from sim.progress import Progress, silent
+from sim.studies.measured_prompts import recorded_prompts
 from sim.trace.sources import PathLike
 
 _TILES = (1, 8, 32, 128)

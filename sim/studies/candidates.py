@@ -9,9 +9,9 @@ import numpy as np
 from msgspec import Struct, structs
 
 from sim.errors import InputError, shown
-from sim.figures import Seconds
+from sim.figures import Floats, Seconds
 from sim.fleet.hardware import Hardware, Serving
-from sim.fleet.replay import FleetReplay, Floats, refusals, replay_fleet
+from sim.fleet.replay import FleetReplay, refusals, replay_fleet
 from sim.fleet.traffic import Traffic
 from sim.scenario import Scenario
 from sim.studies.fleet_run import hit_rate
@@ -131,7 +131,7 @@ def when_idle(problem: Problem, changes: Changes) -> tuple[list[float], float]:
     prefill_s = steps.seconds(cached, prompt - cached, 1)
     times = {
         "ttft": prefill_s + hardware.request_s,
-        "inter_token": steps.seconds(prompt + output / 2 - 1, 1, 1)[output > 1],
+        "inter_token": steps.seconds((prompt + output / 2 - 1)[output > 1], 1, 1),
     }
     best = [target.of(times[target.metric], int(refused.sum())) for target in problem.targets]
     return best, float(prefill_s.sum()) / max(int(traffic.time_ns[-1]) / 1e9, problem.targets[0].seconds, 1)

@@ -8,11 +8,12 @@ from msgspec import Struct, structs
 
 from sim import _core
 from sim.errors import InputError, shown
+from sim.figures import Ints
 from sim.fleet.hardware import GIB, Hardware, Serving
 from sim.latency.model_config import find_shape
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
-from sim.studies.reuses import Ints, Reuses
+from sim.studies.reuses import Reuses
 from sim.studies.rows import describe_counts
 from sim.trace.load import Traces, on_engine
 from sim.trace.pages import page_size, prompt_paths

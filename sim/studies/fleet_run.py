@@ -7,11 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from sim import _core
-from sim.figures import Loss, Seconds, losses_by_cause, ratio
+from sim.figures import REJECTED, Floats, Loss, Seconds, losses_by_cause, ratio
 from sim.fleet.hardware import Hardware, Serving
-from sim.fleet.replay import FleetReplay, Floats, replay_fleet
+from sim.fleet.replay import FleetReplay, replay_fleet
 from sim.fleet.traffic import NANOS, Traffic
-from sim.hosted.replay import REJECTED
 from sim.latency.first_token import beyond_range
 from sim.progress import Progress
 from sim.scenario import Cache, Client, Scenario

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct, structs
 
 from sim import _core
-from sim.figures import Loss, Seconds, losses_by_cause, ratio
+from sim.figures import REJECTED, Loss, Seconds, losses_by_cause, ratio
 from sim.hosted.ledger import Bill, Group, Ledger
-from sim.hosted.replay import REJECTED, Replay
+from sim.hosted.replay import Replay
 from sim.hosted.what_if import Outcome, WhatIf
 from sim.progress import Progress, silent
 from sim.scenario import Scenario

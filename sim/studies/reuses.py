@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sim import _core
-from sim.figures import ratio
+from sim.figures import Ints, ratio
 from sim.units import MICROS
-
-Ints = NDArray[np.int64]
 
 
 class _Sums:

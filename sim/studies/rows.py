@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sim.figures import Floats, Ints
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.units import counted
 
@@ -13,9 +14,7 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-def request_table(
-    trace: Trace, rows: NDArray[np.int64], time_s: NDArray[np.float64], columns: dict[str, Any]
-) -> "pyarrow.Table":
+def request_table(trace: Trace, rows: Ints, time_s: Floats, columns: dict[str, Any]) -> "pyarrow.Table":
     """These rows of the trace by name, and then `columns`, where NaN is null."""
     import pyarrow as pa
 

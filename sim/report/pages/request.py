@@ -3,7 +3,7 @@ from sim.report.page import Item, Page, Table
 from sim.report.pages.common import CAUSES
 from sim.report.pages.explain import where
 from sim.report.text import dollars, span
-from sim.studies.explain import RequestView
+from sim.studies.request_view import RequestView
 
 
 def page(view: RequestView) -> Page:

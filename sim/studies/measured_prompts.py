@@ -36,7 +36,9 @@ def recorded_prompts(path: PathLike) -> tuple[Points, str | None]:
     try:
         trace = read_trace(path)
     except InputError as error:
-        raise InputError(f"{error}. Or give a CSV with the columns cached_tokens, new_tokens and seconds") from None
+        raise InputError(
+            f"{str(error).rstrip('.')}. Or give a CSV with the columns cached_tokens, new_tokens and seconds"
+        ) from None
     rows = trace.requests
     timed = (rows["recorded_ttft_us"] > 0) & (rows["refusal"] == 0) & ~rows["server_tools"]
     if not timed.any():
