@@ -21,7 +21,7 @@ from sim.trace.usage import NO_USAGE, Usage
 from sim.units import MICROS, counted
 
 _CODES = {"i8": "q", "i4": "i", "u1": "B", "b1": "?"}
-_pack_row = struct.Struct("=" + "".join(_CODES[ROW[name].str[1:]] for name in ROW.names or ())).pack
+_pack_row = struct.Struct("".join(_CODES[ROW[name].str[1:]] for name in ROW.names or ()) + "0q").pack  # 0q pads the end
 _pack_marker = struct.Struct("=i?3x").pack
 
 
@@ -127,8 +127,8 @@ class Builder:
             call.time[0],
             tip,
             self._marker_count,
-            len(markers),
             prompt_tokens,
+            len(markers),
             _known(usage.output_tokens),
             self._model(self.catalog.model(call.model)),
             self._model(self.catalog.named(logged)) if logged else UNKNOWN,

@@ -18,8 +18,8 @@ ROW = np.dtype(
         ("time_us", "i8"),  # since 1970 if the trace is dated
         ("tip", "i8"),  # the prompt, as a node of the tree
         ("first_marker", "i8"),  # index into Trace.markers
-        ("marker_count", "i4"),
         ("prompt_tokens", "i8"),
+        ("marker_count", "i4"),
         ("output_tokens", "i4"),  # or UNKNOWN
         ("model", "i4"),  # these two index Trace.models
         ("logged_model", "i4"),  # or UNKNOWN
@@ -46,7 +46,8 @@ ROW = np.dtype(
         ("inferred", "?"),  # the log has no prompt, so the blocks are inferred from its counters
         ("opens", "?"),  # nothing earlier in its conversation was logged
         ("placeholder_output", "?"),
-    ]
+    ],
+    align=True,  # columns go to C++ in place
 )
 
 
