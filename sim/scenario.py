@@ -28,6 +28,7 @@ class Policy(Settings, frozen=True):
     keep_alive: Duration | None = None
     ping: Literal["last", "head"] | None = None
     hold_bursts: bool | None = None
+    prewarm: bool | None = None
     keep: str | None = None
 
     def __or__(self, other: "Policy") -> "Policy":

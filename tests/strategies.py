@@ -52,6 +52,7 @@ def policies(draw):
         "keep_alive": ["5m", "2h"],
         "ping": ["head"],
         "hold_bursts": ["true"],
+        "prewarm": ["true"],
     }
     drawn = {key: draw(st.sampled_from([None, None, *values])) for key, values in choices.items()}
     return [f"client.{key}={value}" for key, value in drawn.items() if value]

@@ -90,6 +90,49 @@ def test_a_held_burst_reads_and_waits():
     assert reads(run(lines, SLOW, "client.hold_bursts=true", model="gpt-4o")) == [0, 1920, 1920]
 
 
+def test_a_prewarmed_burst_waits_for_the_head_alone():
+    lines = [native(0.5 * n, ("a", 2000, "5m"), (n, 3000)) for n in range(3)]
+    result = run(lines, SLOW, "client.prewarm=true")
+    assert counters(result) == [(2000, 0, 3000)] * 3
+    assert result.replay.ttft_s == pytest.approx([5.008, 4.508, 4.008])
+    assert result.summary.bill.pings == pytest.approx((2000 * 3.75 + 8 * 3) / 1e6)
+    assert run(lines, SLOW, "client.hold_bursts=true").replay.ttft_s == pytest.approx([5, 7.5, 7])
+
+
+def test_a_prewarmed_request_waits_for_no_other_request():
+    lines = [native(time, ("a", 2000, "5m"), ("b", 3000, "5m")) for time in (0, 3)]
+    assert reads(run(lines, SLOW, "client.prewarm=true")) == [2000, 2000]
+
+
+@pytest.mark.parametrize(("policy", "count"), [("ttl=5m", 2), ("ttl=1h", 1), ("keep_alive=5m", 1)])
+def test_only_a_head_that_has_lapsed_is_warmed(policy, count):
+    lines = [native(time, ("a", 2000, "5m")) for time in (0, 299, 599)]
+    result = run(lines, "client.prewarm=true", f"client.{policy}")
+    assert reads(result) == [2000] * 3
+    assert any(f"{count} warm-up call" in line for line in result.summary.assumptions)
+
+
+@given(native_traces())
+def test_warm_ups_equal_the_same_calls_written_out(lines):
+    lines = [line | {"session": None, "time": line["time"] + n / 100} for n, line in enumerate(lines)]
+    instant, written_out, lapses = "latency.prefill_tokens_per_s=1e12", [], {}
+    for line, cause in zip(lines, causes(run(lines)), strict=True):
+        marked = [depth for depth, block in enumerate(line["blocks"], 1) if "cache" in block]
+        if marked and cause != "rejected":
+            head = line["blocks"][: marked[0]]
+            key = line.get("scope"), *(block["id"] for block in head)
+            if line["time"] >= lapses.get(key, -1e9) and sum(block["tokens"] for block in head) >= 1024:
+                written_out.append(line | {"blocks": [*head, {"id": "warm", "tokens": 8}], "output_tokens": 0})
+            lapses[key] = line["time"] + (3600 if head[-1]["cache"] == "1h" else 300)
+        written_out.append(line)
+    assert cost(run(lines, instant, "client.prewarm=true")) == pytest.approx(cost(run(written_out, instant)))
+
+
+def test_a_batch_gets_no_added_calls():
+    lines = [native(0, ("a", 2000, "5m"), usage={"service_tier": "batch"})]
+    assert run(lines, "client.prewarm=true", "client.keep_alive=1h").summary.bill.pings == 0
+
+
 @given(native_traces(), policies(), st.integers(1, 14))
 def test_no_policy_knows_the_future(lines, policy, count):
     lines = [line | {"session": None, "time": line["time"] + 9 * n} for n, line in enumerate(lines)]

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim import _core
+from sim.figures import Ints
 from sim.scenario import Logs
 from sim.trace.compiled import UNKNOWN, Trace
 from sim.units import counted
@@ -30,8 +31,8 @@ class Evidence:
     survival: Any = 1.0
     assumptions: list[str] = field(default_factory=list)
 
-    def of_calls(self, origin: NDArray[np.intp], real: NDArray[np.bool_]) -> "Evidence":
-        """For requests with pings among them. The log says nothing of a ping."""
+    def of_calls(self, origin: Ints, real: NDArray[np.bool_]) -> "Evidence":
+        """For requests with added calls among them, of which the log says nothing."""
         columns = (self.warm_tokens, self.sure_tokens, self.gain_from, self.survival)
         spread = (np.asarray(column)[origin] if np.ndim(column) else column for column in columns)
         warm, sure, gain_from, survival = spread

@@ -1,5 +1,8 @@
 """Which requests follow which of the application's policies."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -24,6 +27,14 @@ def policies(trace: Trace, scenario: Scenario) -> Following:
         following[everyone] &= ~on_route
         following[everyone | own] = following.get(everyone | own, on_route) | on_route
     return [(policy, which) for policy, which in following.items() if policy != Policy() and which.any()]
+
+
+def chosen(following: Following, requests: int, setting: Callable[[Policy], Any]) -> NDArray[Any]:
+    """A function of each request's policy."""
+    values = np.full(requests, setting(Policy()))
+    for policy, which in following:
+        values[which] = setting(policy)
+    return values
 
 
 def route_name(trace: Trace, index: int) -> str:

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import simpy
@@ -41,14 +41,21 @@ class Replay:
         )
 
 
+class Waits(NamedTuple):
+    """Which calls are kept back, rather than race, until the other's response starts."""
+
+    for_any: NDArray[np.bool_]
+    for_warm_ups: NDArray[np.bool_]
+    warm_ups: NDArray[np.bool_]
+
+
 def replay(
     trace: Trace,
     scenario: Scenario,
     evidence: Evidence = RULES_ALONE,
-    holds: NDArray[np.bool_] | None = None,
+    waits: Waits | None = None,
     progress: Progress = silent,
 ) -> Replay:
-    """A request that `holds` is kept back, rather than race, until the other's response starts."""
     requests = trace.requests
     cache, assumptions = hosted_cache(trace, scenario, evidence)
     timings = {index: Timing(model, scenario) for index, model in trace.models_in_use().items()}
@@ -56,13 +63,14 @@ def replay(
     columns = (requests["time_us"], requests["model"], requests["prompt_tokens"], _answered_within_us(trace))
     times_us, models, prompt_tokens, within_us = map(_ints, columns)
     ttfts = array("d", bytes(8 * len(requests)))
-    holding = set() if holds is None else set(np.flatnonzero(holds).tolist())
+    holding = set(np.flatnonzero(waits.for_any | waits.for_warm_ups).tolist()) if waits else set()
     writing: dict[int, list[int]] = {}  # the requests held for each, until its first token
     # The clock counts whole microseconds, so that ties and the instant of expiry are exact.
     env = simpy.Environment(times_us[0])
 
     def send(index: int, now_us: int) -> None:
-        if index in holding and (writer := cache.racing(index, now_us)) in writing:
+        writer = cache.racing(index, now_us) if index in holding else UNKNOWN
+        if waits and writer in writing and (waits.for_any[index] or waits.warm_ups[writer]):
             writing[writer].append(index)
             return
         ttft_s = timings[models[index]].ttft_s(prompt_tokens[index], cache.admit(index, now_us))

@@ -7,31 +7,34 @@ from numpy.typing import NDArray
 
 from sim.errors import InputError
 from sim.hosted.billing import Rates, rates_for
+from sim.hosted.calls import PING, REQUEST, WARM_UP, Calls
 from sim.hosted.evidence import Evidence, weigh_evidence
 from sim.hosted.ledger import Ledger
 from sim.hosted.markers import with_markers
 from sim.hosted.pings import with_pings
-from sim.hosted.policies import Following, policies
-from sim.hosted.replay import Replay, replay
+from sim.hosted.policies import Following, chosen, policies
+from sim.hosted.replay import Replay, Waits, replay
 from sim.hosted.rewriting import rewritten
+from sim.hosted.warm_ups import with_warm_ups
 from sim.progress import Progress, silent
 from sim.rules import ENGINES
 from sim.scenario import Fleet, Logs, Scenario
 from sim.trace.compiled import Trace
 from sim.units import counted
 
+_ADDED = {PING: "keep-alive ping", WARM_UP: "warm-up call"}
 _MOVED_TOKENS = 20  # for a clock or an id that is taken out of the prefix, and sent after it
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """Of the trace's own requests. The ledger charges each with its pings."""
+    """Of the trace's own requests. The ledger charges each with its pings and warm-up calls."""
 
     trace: Trace  # as the application sent it
     evidence: Evidence
     replay: Replay
     ledger: Ledger
-    pings: NDArray[np.int64]  # rows of time, request, tokens read and tokens in all
+    pings: NDArray[np.int64]  # a row for each of those: time, request, tokens read and tokens in all
 
 
 class WhatIf:
@@ -49,25 +52,26 @@ class WhatIf:
         evidence = self.evidence(scenario.logs)
         notes: list[str] = []
         trace = with_markers(trace, following, notes)
-        calls = with_pings(trace, following)
-        holds = np.zeros(len(trace), bool)
-        for policy, which in following:
-            holds[which] = bool(policy.hold_bursts)
+        holds = chosen(following, len(trace), lambda policy: bool(policy.hold_bursts))
+        prewarms = chosen(following, len(trace), lambda policy: bool(policy.prewarm))
+        calls = with_warm_ups(with_pings(Calls.of(trace), following), prewarms)
+        origin, real, added = calls.origin, calls.kind == REQUEST, calls.kind != REQUEST
+        waits = Waits(holds[origin] & real, prewarms[origin] & real, calls.kind == WARM_UP)
 
-        if not calls.is_ping.any():
-            replayed = replay(trace, scenario, evidence, holds, progress)
+        if real.all():
+            replayed = replay(trace, scenario, evidence, waits, progress)
             replayed.assumptions.extend(notes)
             return Outcome(
                 trace, evidence, replayed, Ledger.simulated(trace, replayed, rates), np.empty((0, 4), np.int64)
             )
-        origin, real, pings = calls.origin, ~calls.is_ping, calls.is_ping
-        replayed = replay(calls.trace, scenario, evidence.of_calls(origin, real), holds[origin] & real, progress)
+        replayed = replay(calls.trace, scenario, evidence.of_calls(origin, real), waits, progress)
         of_calls = Ledger.simulated(calls.trace, replayed, rates.of(origin))
-        ping_cost = np.bincount(origin[pings], of_calls.cost()[pings], len(trace)).astype(float)
-        sent = np.stack([calls.trace.requests["time_us"], origin, of_calls.read, of_calls.prompt], axis=1)[pings]
-        notes.append(f"The bill has {counted(len(sent), 'keep-alive ping')}; the token counts and hit rate do not.")
+        added_cost = np.bincount(origin[added], of_calls.cost()[added], len(trace)).astype(float)
+        sent = np.stack([calls.trace.requests["time_us"], origin, of_calls.read, of_calls.prompt], axis=1)[added]
+        counts = [counted(n, name) for kind, name in _ADDED.items() if (n := int((calls.kind == kind).sum()))]
+        notes.append(f"The bill has {' and '.join(counts)}; the token counts and hit rate do not.")
         replayed = replayed.of(real, notes)
-        ledger = replace(Ledger.simulated(trace, replayed, rates), pings=ping_cost)
+        ledger = replace(Ledger.simulated(trace, replayed, rates), pings=added_cost)
         return Outcome(trace, evidence, replayed, ledger, sent)
 
     def evidence(self, settings: Logs) -> Evidence:

@@ -115,7 +115,7 @@ def advise(
     if singles and advice[0].saving - singles[0].saving < _LEAST_SAVING * run.summary.cost:
         advice = singles
     best = study.outcome(changes[advice[0].name][1]) if advice else baseline
-    variants = {_prompts_of(choice): choice for choice in search.choices()}
+    variants = {_prompts_of(choice): choice for choice in reversed(search.choices())}
     floors = [economics.floor(outcome, Sharing(outcome.trace)) for outcome in map(study.outcome, variants.values())]
     replayed = {finding.kind for finding in drifts if f"fix_{finding.kind}" in fixes and finding.set}
     summary = AdviceSummary(
@@ -185,6 +185,7 @@ def _single_changes(
         "mixed_ttl": ("A long TTL on the first markers only", moves.mixed_lifetimes()),
         "keep_alive": ("Keep-alive pings", moves.pings()),
         "hold_bursts": ("Hold a burst until its first response starts", moves.holds),
+        "prewarm": ("Pre-warming", moves.prewarms),
         "no_caching": ("No caching", moves.no_caching),
     }
     changes = {name: (title, search.best_of(listed, title)) for name, (title, listed) in options.items() if listed}

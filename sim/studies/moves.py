@@ -40,6 +40,8 @@ class Moves:
         self.lifetimes = [Policy(ttl=ttl) for ttl in (rules.ttl, rules.long_ttl)] if rules and rules.long_ttl else []
         self.no_caching = [Policy(markers="none")] if rules else []
         self.holds = [Policy(hold_bursts=True)]
+        # Not among `all`: holding a burst saves the same writes with no call of its own, though it can wait longer.
+        self.prewarms = [Policy(prewarm=True)] if rules else []
 
     def mixed_lifetimes(self, markers: int | None = None) -> list[Policy]:
         count = self._logged_markers if markers is None else markers
@@ -133,7 +135,12 @@ def edits(policy: Policy) -> list[str]:
             f"Give up {policy.keep_alive} after its last use."
         )
     if policy.hold_bursts:
-        sentences.append(REMEDIES["race"].fix)
+        sentences.append("Send the first request of a burst, and hold the rest until its response starts.")
+    if policy.prewarm:
+        sentences.append(
+            "If the tools and system prompt were not sent within their TTL, send them with max_tokens 0, "
+            "and hold the requests that share them until that returns."
+        )
     fixes = {remedy.keep: remedy.fix for remedy in reversed(REMEDIES.values())}
     return sentences + [fixes[keep] for keep in (policy.keep or "").split(",") if keep]
 

@@ -46,7 +46,7 @@ def _bill(summary: Summary) -> Table:
         ("cache writes", summary.cache_creation_input_tokens, bill.write, None),
         ("plain input", summary.input_tokens, bill.input, uncached.input),
         ("output", summary.output_tokens, bill.output, uncached.output),
-        *[("keep-alive pings", None, bill.pings, None)] * bool(bill.pings),
+        *[("pings, warm-ups", None, bill.pings, None)] * bool(bill.pings),
         ("total", summary.prompt_tokens + summary.output_tokens, summary.cost, summary.cost_uncached),
     ]
     return Table(
