@@ -62,6 +62,11 @@ def _keys(body, draw, time, turn):
         changed["input_schema"]["properties"] = dict(shuffled(properties.items(), draw))
 
 
+def _compacted(body, draw, time, turn):
+    if turn >= 4:
+        body["messages"][:4] = [user(block(words(body["messages"][0], 100)))]
+
+
 def _setting(**values):
     return lambda body, draw, time, turn: body.update({key: value(body, draw, turn) for key, value in values.items()})
 
@@ -76,10 +81,12 @@ FAULTS = {
     "version": _in_system("unknown", lambda draw, time, turn: f"2.1.{draw.randrange(500)}"),
     "whitespace": _in_system(" rules", lambda draw, time, turn: " " * draw.randint(1, 99) + "rules"),
     "unicode": _in_system("é", lambda draw, time, turn: unicodedata.normalize("NFD" if turn >= 3 else "NFC", "é")),
+    "edit": _in_system("unknown", lambda draw, time, turn: words(time, 3)),
     "key_order": _keys,
     "tool_order": _setting(tools=lambda body, draw, turn: shuffled(body["tools"], draw)),
     "tool_set": _setting(tools=lambda body, draw, turn: [*body["tools"], tool("extra")][turn % 3 : 6 - turn // 3]),
     "window": _setting(messages=lambda body, draw, turn: body["messages"][-5:]),
+    "compaction": _compacted,
     "model": _setting(model=lambda body, draw, turn: "claude-sonnet-4-5" if turn >= 4 else SONNET),
     "parameter": _setting(tool_choice=lambda body, draw, turn: {"type": "any" if turn >= 4 else "auto"}),
     "beta": _setting(betas=lambda body, draw, turn: ["files"] * (turn >= 4)),

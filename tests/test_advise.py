@@ -49,6 +49,20 @@ def test_each_drift_is_priced_by_a_replay_without_it(fault):
     assert found.floor.cost <= found.advice[0].cost
 
 
+@pytest.mark.parametrize("model", [SONNET, "gpt-4o"])
+def test_text_that_varies_is_moved_and_the_rest_stays_cached(model):
+    fix = by_name(advise(chat_log("edit"), f"model={model}").advice)["fix_edit"]
+    assert fix.set[0].startswith("client.normalize=edit@system[0][14:-")
+    assert fix.cost == pytest.approx(run(chat_log(), f"model={model}").summary.cost, rel=0.02)
+
+
+def test_one_edit_is_a_deploy_and_not_a_value_to_move():
+    lines = chat_log(conversations=1)
+    for line in lines[3:]:
+        line["request"]["system"][0]["text"] += " Be brief."
+    assert [finding.kind for finding in advise(lines).not_replayed] == ["edit"]
+
+
 def test_standard_input_cannot_be_read_again():
     found = json.loads(command("advise", "-", "--json", input=jsonl(chat_log("clock", conversations=1))).stdout)
     assert [finding["cause"] for finding in found["not_replayed"]] == ["system_changed"]

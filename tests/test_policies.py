@@ -1,11 +1,11 @@
 """What an application can do differently: the settings under `client` and `routes`."""
 
 import pytest
-from apps import chat_log
+from apps import block, chat_log, words
 from hypothesis import given
 from hypothesis import strategies as st
 from strategies import native_traces, policies
-from support import SONNET, causes, counters, native, reads, run
+from support import SONNET, causes, counters, logged, native, reads, run, user
 
 import sim
 
@@ -158,6 +158,7 @@ def test_counters_sum_to_the_prompt_under_any_policy(lines, policy):
         ("parameter", "keep=parameters"),
         ("model", "keep=model"),
         ("window", "keep=history"),
+        ("compaction", "keep=history"),
     ],
 )
 def test_a_fix_gives_the_bill_of_the_healthy_application(fault, fix):
@@ -166,14 +167,34 @@ def test_a_fix_gives_the_bill_of_the_healthy_application(fault, fix):
     assert {group.model for group in fixed.summary.by_model_and_route} == {SONNET}
 
 
+@pytest.mark.parametrize("recorded", [{}, {"response": {"usage": {"input_tokens": 3000}}}])
+def test_text_that_is_moved_is_billed_as_plain_input(recorded):
+    rules = words("rules", 2000)
+    lines = [
+        logged(9 * n, system=[block(f"On {words(n, 1000)}. {rules}", True)], messages=[user(block("Hi"))]) | recorded
+        for n in range(3)
+    ]
+    before, after = counters(run(lines)), counters(run(lines, f"client.normalize=edit@system[0][3:-{len(rules)}]"))
+    for as_logged, (read, _, plain) in zip(before[1:], after[1:], strict=True):
+        assert (read, plain) == pytest.approx((sum(as_logged) * 2 / 3, sum(as_logged) / 3), rel=0.03)
+
+
 def test_keeping_every_tool_pays_for_them():
-    logged, fixed = run(chat_log("tool_set")), run(chat_log("tool_set"), "client.keep=tools")
-    assert fixed.summary.prompt_tokens > logged.summary.prompt_tokens
-    assert cost(fixed) < cost(logged)
+    faulty, fixed = run(chat_log("tool_set")), run(chat_log("tool_set"), "client.keep=tools")
+    assert fixed.summary.prompt_tokens > faulty.summary.prompt_tokens
+    assert cost(fixed) < cost(faulty)
 
 
 @pytest.mark.parametrize(
-    "setting", ["markers=head", "markers=1,2,3,4,5", "keep=all", "normalize=clock", "normalize=id@system"]
+    "setting",
+    [
+        "markers=head",
+        "markers=1,2,3,4,5",
+        "keep=all",
+        "normalize=clock",
+        "normalize=edit@system",
+        "normalize=id@system",
+    ],
 )
 def test_a_bad_policy_is_refused(setting):
     with pytest.raises(sim.InputError, match=f"client.{setting.partition('=')[0]}"):

@@ -24,6 +24,7 @@ class Diagnosis(Struct, frozen=True):
     character: int | None = None
     old: str | None = None  # prompt text
     new: str | None = None
+    common_end: int | None = None
 
 
 def diagnose(trace: Trace, changes: NDArray[np.void], progress: Progress) -> list[Diagnosis]:
@@ -90,7 +91,7 @@ def _with_text(found: Diagnosis, change: np.void, sources: Sources) -> Diagnosis
         return Diagnosis(found.kind, place)
     if old.label.endswith("thinking") and not new.label.endswith("thinking"):
         return Diagnosis("thinking", old.path)
-    kind, path, character, before, after = difference(old, new)
+    kind, path, character, before, after, common_end = difference(old, new)
     if all(source.path.startswith("tools") and source.label != "tool text" for source in (old, new)):
         before_name, after_name = (str(msgspec.json.decode(source.content).get("name")) for source in (old, new))
         if before_name != after_name:
@@ -99,7 +100,7 @@ def _with_text(found: Diagnosis, change: np.void, sources: Sources) -> Diagnosis
             )
     if found.kind == "window" or (found.kind == "compaction" and kind in ("edit", "id")):
         return Diagnosis(found.kind, new.path, None, before, after)
-    return Diagnosis(kind, path, character, before, after)
+    return Diagnosis(kind, path, character, before, after, common_end)
 
 
 def _in_parameters(old: Source, new: Source) -> Diagnosis:

@@ -3,11 +3,16 @@
 import re
 from typing import NamedTuple
 
+from sim.drift.diagnosis import Diagnosis
+from sim.trace.bodies.normalizing import KINDS
+from sim.trace.bodies.volatile import REWORDINGS
+
 
 class Remedy(NamedTuple):
     title: str
     fix: str
     keep: str | None = None  # for `client.keep`
+    advice: str | None = None  # the title of that, where the usual one reads badly
 
 
 REMEDIES = {
@@ -53,23 +58,43 @@ REMEDIES = {
         "Trim rarely and by much: let the prompt double before you cut it back.",
         "history",
     ),
-    "compaction": Remedy("The history is compacted", "Compact less often, and keep a marker before the history."),
+    "compaction": Remedy(
+        "The history is compacted",
+        "Compact less often, and keep a marker before the history.",
+        "history",
+        "Compacting less often",
+    ),
     "thinking": Remedy("Earlier thinking is dropped", "Send thinking blocks back, on a model that keeps them."),
-    "model": Remedy("The model changes", "Keep a conversation on the model that it began with.", "model"),
+    "model": Remedy(
+        "The model changes", "Keep a conversation on the model that it began with.", "model", "Pinning the model"
+    ),
     "parameter": Remedy("A parameter changes", "Keep it the same for the whole conversation.", "parameters"),
     "beta": Remedy("A beta header changes", "Send the same betas on every request.", "parameters"),
-    "edit": Remedy("The content changes", "Put what varies after what does not, with a marker between them."),
+    "edit": Remedy(
+        "The content changes",
+        "Put what varies after what does not, with a marker between them.",
+        advice="Moving the text that varies",
+    ),
 }
 
-_WORDING_ONLY = ("whitespace", "unicode", "key_order")
-_MOVABLE = ("clock", "id", "version")
+_LEAST_VERSIONS = 3  # of a text; fewer are a deploy, not a value that varies
 
 
-def normalization(kind: str, place: str) -> str | None:
-    """The `client.normalize` that takes this drift out, if the place was read from a body."""
-    found = re.match(r"(tools|system|messages|input|contents)(\[\d+\])?", place)
-    if not found or kind not in _WORDING_ONLY + _MOVABLE:
+def normalization(diagnoses: list[Diagnosis]) -> str | None:
+    """The one `client.normalize` that takes out these changes of one kind, if their places were read from bodies."""
+    kind, places = diagnoses[0].kind, set()
+    for diagnosis in diagnoses:
+        if found := re.match(r"(tools|system|messages|input|contents)(\[\d+\])?", diagnosis.place):
+            part = found[1] if found[1] in ("tools", "system") else "messages"
+            # An id elsewhere may be what the request is about, so only the one block loses its own.
+            places.add(part if kind in REWORDINGS else part + (found[2] or ""))
+    # Moving a value out of one block is a fix. Doing so all over a conversation is not.
+    if kind not in KINDS or len(places) != 1:
         return None
-    part = found[1] if found[1] in ("tools", "system") else "messages"
-    # An id elsewhere may be what the request is about, so only the one block loses its own.
-    return f"{kind}@{part}{found[2] or '' if kind in _MOVABLE else ''}"
+    if kind != "edit":
+        return f"{kind}@{places.pop()}"
+    texts = [diagnosis for diagnosis in diagnoses if diagnosis.common_end is not None]
+    if len({text for diagnosis in texts for text in (diagnosis.old, diagnosis.new)}) < _LEAST_VERSIONS:
+        return None
+    start, end = min(d.character or 0 for d in texts), min(d.common_end or 0 for d in texts)
+    return f"edit@{places.pop()}[{start}:{-end or ''}]"

@@ -2,14 +2,12 @@
 
 import os
 import re
-import unicodedata
 from typing import Any, NamedTuple
 
 import msgspec
 
-from sim.trace.bodies.normalizing import sorted_json
 from sim.trace.bodies.pieces import Source
-from sim.trace.bodies.volatile import PATTERNS
+from sim.trace.bodies.volatile import PATTERNS, REWORDINGS
 
 _NEARBY = 100  # characters, either side of a difference
 _PLAIN_KEY = re.compile(r"[A-Za-z_$][\w$-]{0,39}", re.ASCII)
@@ -21,6 +19,7 @@ class Difference(NamedTuple):
     character: int | None
     old: str  # the text around it
     new: str
+    common_end: int | None = None  # the characters that two texts end with alike
 
 
 def difference(old: Source, new: Source) -> Difference:
@@ -47,26 +46,26 @@ def _in_json(path: str, old: Any, new: Any, in_users_data: bool = False) -> Diff
     elif old != new:
         if isinstance(old, str) and isinstance(new, str):
             found = _in_text(path, old, new)
-            return found._replace(character=None) if in_users_data else found
-        return Difference("edit", path, None, *(msgspec.json.encode(value).decode()[:_NEARBY] for value in (old, new)))
+            return found._replace(character=None, common_end=None) if in_users_data else found
+        before, after = (msgspec.json.encode(value).decode()[:_NEARBY] for value in (old, new))
+        return Difference("edit", path, None, before, after)
     return None
 
 
 def _in_text(path: str, old: str, new: str) -> Difference:
-    at, kind = len(os.path.commonprefix([old, new])), "edit"  # noqa: RUF071
-    if unicodedata.normalize("NFC", old) == unicodedata.normalize("NFC", new):
-        kind = "unicode"
-    elif old.split() == new.split():
-        kind = "whitespace"
-    elif sorted_json(old) == sorted_json(new):
-        kind = "key_order"
-    else:
-        for name, pattern in PATTERNS.items():
-            starts = [_start_of(pattern, text, at) for text in (old, new)]
-            if starts[0] is not None and starts[0] == starts[1]:
-                kind, at = name, starts[0]
-                break
-    return Difference(kind, path, at, *(text[max(at - 30, 0) : at + 50] for text in (old, new)))
+    at = _common(old, new)
+    kind = next((name for name, reword in REWORDINGS.items() if reword(old) == reword(new)), "edit")
+    for name, pattern in PATTERNS.items() if kind == "edit" else ():
+        starts = [_start_of(pattern, text, at) for text in (old, new)]
+        if starts[0] is not None and starts[0] == starts[1]:
+            kind, at = name, starts[0]
+            break
+    before, after = (text[max(at - 30, 0) : at + 50] for text in (old, new))
+    return Difference(kind, path, at, before, after, _common(old[at:][::-1], new[at:][::-1]))
+
+
+def _common(old: str, new: str) -> int:
+    return len(os.path.commonprefix([old, new]))  # noqa: RUF071
 
 
 def _start_of(pattern: re.Pattern[str], text: str, at: int) -> int | None:

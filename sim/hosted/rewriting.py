@@ -100,16 +100,20 @@ def _with_parameters(blocks: Blocks, before: Blocks) -> Blocks:
 
 
 def _with_history(blocks: Blocks, before: Blocks) -> Blocks:
-    """The messages that a sliding window dropped, put back until they have doubled the prompt."""
+    """The messages that a sliding window or a summary dropped, put back until they have doubled the prompt."""
     shortest = min(len(blocks), len(before))
     fork = int(np.argmax(np.append(blocks["id"][:shortest] != before["id"][:shortest], True)))
     if fork == shortest or blocks["tier"][fork] != MESSAGES:
         return blocks
-    for resumes in np.flatnonzero(before["id"][fork:] == blocks["id"][fork]) + fork:
-        if np.array_equal(before["id"][resumes:], blocks["id"][fork:][: len(before) - resumes]):
-            whole = _joined(before[:resumes], blocks[fork:])
-            return whole if whole["tokens"].sum() <= _MOST_GROWTH * blocks["tokens"].sum() else blocks
-    return blocks
+    tail, whole = blocks[fork:], blocks
+    for resumes in np.flatnonzero(before["id"][fork:] == tail["id"][0]) + fork:
+        if np.array_equal(before["id"][resumes:], tail["id"][: len(before) - resumes]):
+            whole = _joined(before[:resumes], tail)
+            break
+    else:
+        if len(blocks) < len(before):  # the summary stays, as the log may hold the latest reply nowhere else
+            whole = _joined(before, tail[~np.isin(tail["id"], before["id"][fork:])])
+    return whole if whole["tokens"].sum() <= _MOST_GROWTH * blocks["tokens"].sum() else blocks
 
 
 def _moved(depth: int, logged: Blocks, blocks: Blocks) -> int:

@@ -23,7 +23,6 @@ from sim.trace.compiled import Trace
 from sim.units import counted
 
 _ADDED = {PING: "keep-alive ping", WARM_UP: "warm-up call"}
-_MOVED_TOKENS = 20  # for a clock or an id that is taken out of the prefix, and sent after it
 
 
 @dataclass(frozen=True)
@@ -89,10 +88,6 @@ class WhatIf:
         key = frozenset((keep, np.packbits(which).tobytes()) for keep, which in kept.items())
         if key not in self._prompts:
             trace = rewritten(self.trace, following)
-            if moved := sum(kind in (scenario.client.normalize or "") for kind in ("clock@", "id@", "version@")):
-                rows = trace.requests.copy()
-                rows["prompt_tokens"] += moved * _MOVED_TOKENS * rows["estimated"]
-                trace = replace(trace, requests=rows)
             rows = trace.requests
             self._prompts[key] = trace, rates_for(trace, scenario, rows["model"], rows["prompt_tokens"])
         return self._prompts[key]

@@ -124,7 +124,9 @@ def advise(
         floor=Figures(min(floors)),
         advice=advice,
         not_advised=[
-            line for line in lines if not _pays(line) and line.name != "combination" and abs(line.share) > 1e-4
+            line
+            for line in lines
+            if not _pays(line) and line.name != "combination" and (abs(line.share) > 1e-4 or line.name in fixes)
         ],
         not_replayed=[finding for finding in drifts if not finding.set or finding.kind not in replayed],
         break_even=economics.break_evens(baseline, sharing),
@@ -142,7 +144,7 @@ def _fixes(drifts: list[Finding], scenario: Scenario) -> dict[str, tuple[str, Ch
             values.setdefault(finding.kind, []).append(setting.partition("=")[2])
     fixes: dict[str, tuple[str, Choice]] = {}
     for kind, listed in values.items():
-        title = "Pinning the model" if kind == "model" else f"Removing the {kind.replace('_', ' ')} drift"
+        title = REMEDIES[kind].advice or f"Removing the {kind.replace('_', ' ')} drift"
         if keep := REMEDIES[kind].keep:
             choice = Choice(Policy(keep=_union([scenario.client.keep, keep])))
         else:

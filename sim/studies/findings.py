@@ -107,9 +107,8 @@ def _placed(finding: Finding, diagnoses: list[Diagnosis], outcome: Outcome) -> F
     (place, character), _ = Counter((found.place, found.character) for found in diagnoses).most_common(1)[0]
     shown = next((d for d in diagnoses if (d.place, d.character) == (place, character) and d.new), diagnoses[0])
     settings, keep = None, REMEDIES[finding.kind].keep
-    if fixes := sorted({fix for found in diagnoses if (fix := normalization(found.kind, found.place))}):
-        # Moving a value out of one block is a fix. Doing so all over a conversation is not.
-        settings = [f"client.normalize={fixes[0]}"] if len(fixes) == 1 else None
+    if fix := normalization(diagnoses):
+        settings = [f"client.normalize={fix}"]
     elif keep and not outcome.trace.requests["inferred"][finding.examples[0]]:
         settings = [f"client.keep={keep}"]
     return structs.replace(finding, place=place, character=character, set=settings, old=shown.old, new=shown.new)

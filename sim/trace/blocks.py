@@ -61,6 +61,7 @@ class Prompt(Struct, gc=False):
     refusal: Refusal = Refusal.NONE
     estimated: bool = False  # the blocks' sizes are estimates, which recorded usage corrects
     inferred: bool = False  # the blocks come from counters, and the markers only say what is cached
+    moved_tokens: int = 0  # taken out of the blocks by `client.normalize`, and sent after them
 
 
 def check_markers(asked: Sequence[tuple[int, bool | None]], depth: int, rules: Rules) -> tuple[list[Marker], Refusal]:

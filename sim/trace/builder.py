@@ -146,6 +146,7 @@ class Builder:
             _known(usage.read),
             usage.written or 0,
             written_long or 0,
+            _moved_tokens(prompt, usage.prompt_tokens),
             prompt.refusal or (Refusal.LOGGED_ERROR if call.failed else Refusal.NONE),
             call.time[1],
             by_prefix,
@@ -188,7 +189,8 @@ class Builder:
         if (np.diff(order) < 0).any():
             rows = rows[order]
         models = list(self._models)
-        self._fix_sizes(rows, np.array([model.rules.tail_tokens for model in models])[rows["model"]])
+        tail_tokens = np.array([model.rules.tail_tokens for model in models])[rows["model"]]
+        self._fix_sizes(rows, tail_tokens + rows["moved_tokens"])
         markers = np.frombuffer(self._markers, _core.MARKER)
         changes = link_requests(rows, markers, self.tree, self.hosted)
         _mark_openings(rows)
@@ -244,6 +246,14 @@ def _mark_openings(rows: NDArray[np.void]) -> None:
     early = known[(rows["time_us"] - rows["time_us"][firsts][file])[known] < 3600 * MICROS]
     keys = np.stack([rows[name][early] for name in ("file", "model", "scope", "session", "route")], axis=1)
     rows["opens"][early[np.unique(keys, axis=0, return_index=True)[1]]] = True
+
+
+def _moved_tokens(prompt: Prompt, recorded: int | None) -> int:
+    """Scaled to a recorded total, as the blocks are."""
+    if not prompt.moved_tokens or recorded is None:
+        return prompt.moved_tokens
+    estimate = prompt.moved_tokens + float(np.frombuffer(prompt.blocks, _core.BLOCK)["tokens"].sum())
+    return round(recorded * prompt.moved_tokens / estimate)
 
 
 def _known(count: int | None) -> int:

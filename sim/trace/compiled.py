@@ -37,6 +37,7 @@ ROW = np.dtype(
         ("recorded_read", "i4"),
         ("recorded_written", "i4"),
         ("recorded_written_long", "i4"),
+        ("moved_tokens", "i4"),  # as in Prompt
         ("refusal", "u1"),  # a Refusal
         ("dated", "?"),
         ("by_prefix", "?"),  # any live prefix hits, whether or not a marker ended it

@@ -24,16 +24,22 @@ class BodyEncoder:
         if body.is_partial():
             return None
         pieces = self._pieces.get(model) or self._pieces.setdefault(model, Pieces(model.rules))
+        normalized, moved = self._normalized(body)
         try:
-            ordered, traits = _in_order(self._normalizer.applied(body) if self._normalizer else body, pieces)
+            ordered, traits = _in_order(normalized, pieces)
         except CutShortError:
             return None
-        return _marked(body, ordered, traits, model.rules)
+        prompt = _marked(body, ordered, traits, model.rules)
+        prompt.moved_tokens = round(moved * model.rules.token_scale)
+        return prompt
 
     def sources(self, body: Body, model: Model) -> list[Source]:
         """For each block that `encode` gives."""
-        body = self._normalizer.applied(body) if self._normalizer else body
-        return [source for piece in _in_order(body, Pieces(model.rules, True))[0] for source in piece.sources or ()]
+        ordered, _ = _in_order(self._normalized(body)[0], Pieces(model.rules, True))
+        return [source for piece in ordered for source in piece.sources or ()]
+
+    def _normalized(self, body: Body) -> tuple[Body, float]:
+        return self._normalizer.applied(body) if self._normalizer else (body, 0)
 
 
 def _in_order(body: Body, pieces: Pieces) -> tuple[list[Piece], int]:

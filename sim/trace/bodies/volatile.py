@@ -1,8 +1,10 @@
-"""Text that tends to differ from one request to the next, and the same text with that taken out."""
+"""The ways in which text tends to differ from one request to the next."""
 
 import re
 import unicodedata
 from collections.abc import Callable
+
+import msgspec
 
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
@@ -21,12 +23,19 @@ PATTERNS = {
 }
 
 
-def _masking(kind: str) -> Callable[[str], str]:
-    return lambda text: PATTERNS[kind].sub(f"<{kind}>", text)
+def sorted_json(text: str) -> str:
+    """Text with the keys sorted in any JSON object that runs from its first brace to its last."""
+    start, end = text.find("{"), text.rfind("}") + 1
+    try:
+        inside = msgspec.json.encode(msgspec.json.decode(text[start:end]), order="sorted")
+    except (msgspec.DecodeError, RecursionError):
+        return text
+    return text[:start] + inside.decode() + text[end:]
 
 
-NORMALIZERS: dict[str, Callable[[str], str]] = {
+# Each gives one spelling to texts that say the same.
+REWORDINGS: dict[str, Callable[[str], str]] = {
     "unicode": lambda text: unicodedata.normalize("NFC", text),
     "whitespace": lambda text: " ".join(text.split()) or text,
-    **{kind: _masking(kind) for kind in PATTERNS},
+    "key_order": sorted_json,
 }
