@@ -37,6 +37,24 @@ class Loss(Struct):
     cost: float | None  # paid for them beyond the price of a read
 
 
+class Totals(Struct, kw_only=True):
+    """What `sim run --json` says of a hosted cache and of a fleet alike."""
+
+    requests: int
+    prompt_tokens: int
+    input_tokens: int
+    cache_read_input_tokens: int
+    cache_creation_input_tokens: int
+    output_tokens: int
+    hit_rate: float
+    duration_s: float
+    ttft_s: Seconds
+    total_s: Seconds
+    causes: dict[str, Loss]
+    assumptions: list[str]
+    skipped_lines: dict[str, list[int]]
+
+
 def losses_by_cause(cause: Ints, tokens: Ints, cost: Floats | None) -> dict[str, Loss]:
     """Dearest first."""
     counts, lost, costs = (

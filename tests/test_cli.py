@@ -11,6 +11,7 @@ from support import DATA, MARK, ROOT, command, jsonl, logged, native, needs_data
 import sim
 from sim.files import write_lines
 from sim.report.tables import write_table
+from sim.report.text import dollars, percent
 
 CRON = ROOT / "traces/cron-job.jsonl"
 COLUMNS = (
@@ -140,3 +141,7 @@ def test_mooncake_needs_no_options():
     totals = json.loads(command("run", DATA / "mooncake/conversation_trace.jsonl", "--json").stdout)
     assert (totals["requests"], totals["prompt_tokens"]) == (12_031, 144_793_823)
     assert any("claude-sonnet-4-6 is assumed" in line for line in totals["assumptions"])
+
+
+def test_a_loss_that_rounds_to_nothing_has_no_sign():
+    assert (dollars(-0.001, 12), dollars(-0.01, 12), percent(-1e-5)) == ("$0.00", "-$0.01", "0.0%")

@@ -11,19 +11,15 @@ from sim import _core
 from sim.errors import InputError, shown
 from sim.files import read_toml
 from sim.fleet.routers import ROUTERS
+from sim.fleet.serving import DEFAULT_GPU, Serving
 from sim.fleet.traffic import NANOS
 from sim.latency.first_token import OUTPUT_TOKENS_PER_S
-from sim.latency.model_config import DEFAULT_SHAPE, find_shape, shape_of
 from sim.latency.profile import DeviceProfile, describe, load_profile
-from sim.latency.shapes import Shape
 from sim.latency.steps import plain_step_model, step_model
-from sim.rules import Engine
 from sim.scenario import Fleet, Latency, Scenario
-from sim.trace.compiled import Trace
 from sim.units import counted
 
 GIB = 2**30
-DEFAULT_GPU = "h100"
 # For activations and CUDA graphs. It gives the KV capacity that vLLM reports on H100s to within 1%.
 _RESERVED_BYTES = 4 * GIB
 _POOLED_BYTES_PER_S = 50e9  # a 400 Gbit/s link for each replica
@@ -32,31 +28,6 @@ _MOST_STEPS_PLANNED = 256
 
 class DoesNotFitError(InputError):
     pass
-
-
-@dataclass(frozen=True)
-class Serving:
-    """The model and engine that every candidate fleet runs."""
-
-    shape: Shape
-    engine: Engine
-    assumptions: list[str]
-
-    @classmethod
-    def of(cls, trace: Trace, scenario: Scenario) -> "Serving":
-        models = list(trace.models_in_use().values())
-        engine, named = models[0].rules.engine, scenario.latency.model or scenario.model
-        assert engine
-        logged = {model.listed_as for model in models}
-        shape = shape_of(named) if named else find_shape(min(logged)) if len(logged) == 1 else None
-        assumptions = []
-        if not shape:
-            profile = load_profile(scenario.latency.profile or DEFAULT_GPU)
-            shape = (profile.model if isinstance(profile, DeviceProfile) else None) or shape_of(DEFAULT_SHAPE)
-            assumptions.append(f"The fleet is taken to serve {shape.name} (choose with --model).")
-        if len(logged) > 1:
-            assumptions.append(f"The log's {len(logged)} models share the fleet, but not each other's prefixes.")
-        return cls(shape, engine, assumptions)
 
 
 @dataclass(frozen=True)
@@ -80,9 +51,8 @@ class Hardware:
         profile = load_profile(scenario.latency.profile or settings.gpu or DEFAULT_GPU)
         if not isinstance(profile, DeviceProfile):
             raise InputError(f"{profile.name} is the profile of a hosted API, and a fleet needs that of a device")
-        element_bytes = (
-            1 if settings.kv_dtype == "fp8" else 2
-        )  # engines store 16 bits, even if kernels were timed in 32
+        # Engines store 16 bits, even if kernels were timed in 32.
+        element_bytes = 1 if settings.kv_dtype == "fp8" else 2
 
         def room(gpus: int) -> int:
             free = profile.memory_bytes * settings.memory_share - shape.weight_bytes(gpus)

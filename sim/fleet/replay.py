@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from sim import _core
 from sim.errors import InputError
-from sim.figures import Floats
+from sim.figures import Floats, ratio
 from sim.fleet.hardware import Hardware
 from sim.fleet.routers import ROUTERS
 from sim.fleet.traffic import NANOS, Traffic
@@ -60,6 +60,15 @@ class FleetReplay:
     @property
     def duration_s(self) -> float:
         return int(max(self.served["end"].max(), self.traffic.time_ns[-1])) / NANOS
+
+    @property
+    def hit_rate(self) -> float:
+        return ratio(self.served["read"].sum(), self.traffic.prompt_tokens[self.sent].sum()) or 0.0
+
+    @property
+    def rejected(self) -> dict[str, int]:
+        """By what they cannot fit."""
+        return {"context": int(self.too_long.sum()), "memory": int(self.too_large.sum())}
 
     @property
     def overloaded(self) -> bool:

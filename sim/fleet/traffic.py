@@ -10,7 +10,7 @@ from sim.errors import InputError
 from sim.figures import Ints
 from sim.scenario import Fleet, Scenario
 from sim.trace.compiled import UNKNOWN, Trace
-from sim.trace.pages import page_size, sequence_paths
+from sim.trace.pages import deepest_reuses, page_size, sequence_paths
 
 MAX_REQUESTS = 20_000_000
 NANOS = 10**9
@@ -39,8 +39,8 @@ class Traffic:
     @classmethod
     def of(cls, trace: Trace, scenario: Scenario) -> "Traffic":
         rows, page_tokens = trace.requests, page_size(trace, scenario)
-        if (span_us := int(rows["time_us"][-1] - rows["time_us"][0])) > 3e15:
-            raise InputError(f"the trace spans {span_us / 3.156e13:.0f} years, and a fleet's clock holds 95")
+        if trace.duration_s > 3e9:
+            raise InputError(f"the trace spans {trace.duration_s / 3.156e7:.0f} years, and a fleet's clock holds 95")
         return cls(
             sequence_paths(trace, page_tokens),
             page_tokens,
@@ -107,8 +107,8 @@ def _scaled(traffic: Traffic, factor: float) -> Traffic:
 
 def _conversations(traffic: Traffic) -> Ints:
     """For each request, the first of those that it is linked to by a session, a turn or a prefix of their own."""
-    count, runs, reuses = len(traffic), traffic.paths.runs, traffic.paths.reuses()
-    deepest = reuses[(reuses["request"] < count) & (np.diff(reuses["request"], append=count) > 0)]
+    count, runs = len(traffic), traffic.paths.runs
+    deepest = deepest_reuses(traffic.paths, count)
     depth = np.zeros(count, np.int64)
     depth[deepest["request"]] = deepest["depth"]
     depth = depth.repeat(np.diff(traffic.paths.first))

@@ -34,7 +34,7 @@ def hosted_cache(trace: Trace, scenario: Scenario, evidence: Evidence) -> tuple[
 
     per_block = scenario.cache.minimum_scope == "block"
     rules = [
-        (r.minimum_tokens, r.step_tokens, r.ttl.micros, (r.long_ttl or r.ttl).micros, r.lookback, per_block)
+        (r.minimum_tokens, r.step_tokens, r.ttl.micros, r.longest_ttl.micros, r.lookback, per_block)
         for r in (model.rules for model in trace.models)
     ]
     capacity = _capacity_tokens(scenario.cache, assumptions)

@@ -52,7 +52,7 @@ class Calls:
         node = trace.tree.ancestor(rows["tip"][call], last["depth"])
         tokens = np.minimum(trace.tree.end(node), rows["prompt_tokens"][call])
         short = by_model(trace, lambda rules: rules.ttl.micros)[call]
-        long = by_model(trace, lambda rules: (rules.long_ttl or rules.ttl).micros)[call]
+        long = by_model(trace, lambda rules: rules.longest_ttl.micros)[call]
         least = by_model(trace, lambda rules: rules.minimum_tokens if rules.mechanism == "markers" else np.inf)[call]
         sendable = (tokens >= least) & ~rows["batch"][call]  # a batch refuses max_tokens 0
         return Prefixes(call, markers, node, tokens, np.where(last["is_long"], long, short), sendable)

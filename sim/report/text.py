@@ -13,11 +13,12 @@ def dollars(amount: float | None, beside: float | None = None) -> str:
     if amount is None:
         return "-"
     scale = abs(amount if beside is None else beside)
-    return f"{'-' * (amount < 0)}${abs(amount):,.{6 if 0 < scale < 0.001 else 4 if 0 < scale < 1 else 2}f}"
+    places = 6 if 0 < scale < 0.001 else 4 if 0 < scale < 1 else 2
+    return f"{'-' * (round(amount, places) < 0)}${abs(amount):,.{places}f}"
 
 
 def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+    return "-" if share is None else f"{share:z.1%}"
 
 
 def seconds(value: float | None) -> str:

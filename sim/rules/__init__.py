@@ -101,6 +101,10 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             return seconds != self.ttl
         return {300.0: False, 3600.0: self.long_ttl is not None}.get(seconds)
 
+    @property
+    def longest_ttl(self) -> Duration:
+        return self.long_ttl or self.ttl
+
     def ttls(self) -> str:
         return f"{self.ttl} or {self.long_ttl}" if self.long_ttl else str(self.ttl)
 

@@ -22,7 +22,7 @@ from sim.studies.policy_search import Choice, Search, Study
 from sim.studies.sharing import Sharing
 from sim.trace.compiled import Trace
 from sim.trace.load import Traces, on_api, reread
-from sim.units import MICROS, counted
+from sim.units import counted
 
 MONTH_S = 30 * 86_400
 
@@ -175,7 +175,7 @@ def _study(baseline: Outcome, trace: Trace, scenario: Scenario, normalizations: 
     own = [r for r in own if names.count(names[r]) == 1][:_MOST_ROUTES]
     group = np.full(len(names), len(own))
     group[own] = np.arange(len(own))
-    is_long = len(rows) >= _LONG_REQUESTS and _span_s(trace) >= _LONG_S
+    is_long = len(rows) >= _LONG_REQUESTS and trace.duration_s >= _LONG_S
     held_out = (np.arange(len(rows)) >= len(rows) // 2) * is_long
     return Study(traces, scenario, [names[r] for r in own], group[route], held_out.astype(np.int64))
 
@@ -186,7 +186,7 @@ def _single_changes(
     options = {f"ttl_{policy.ttl}": (f"A TTL of {policy.ttl}", [policy]) for policy in moves.lifetimes} | {
         "mixed_ttl": ("A long TTL on the first markers only", moves.mixed_lifetimes()),
         "keep_alive": ("Keep-alive pings", moves.pings()),
-        "hold_bursts": ("Hold a burst until its first response starts", moves.holds),
+        "hold_bursts": ("Holding bursts", moves.holds),
         "prewarm": ("Pre-warming", moves.prewarms),
         "no_caching": ("No caching", moves.no_caching),
     }
@@ -211,7 +211,7 @@ def _combination(search: Search, moves: Moves, singles: list[Choice], study: Stu
 def _priced(name: str, title: str, choice: Choice, search: Search, study: Study, discounts: bool) -> Advice:
     base, tried = search.tried([Choice(), choice])
     undiscounted = search.tried([c._replace(undiscounted=True) for c in (Choice(), choice)]) if discounts else None
-    saving, span_s = base.cost - tried.cost, _span_s(study.traces[None])
+    saving, span_s = base.cost - tried.cost, study.traces[None].duration_s
     later = float(base.costs[:, 1].sum())
     held_out = later - float(tried.costs[:, 1].sum()) if later else None
     policies = [("client", choice.everywhere), *((f"routes.{route}", policy) for route, policy in choice.routes)]
@@ -256,10 +256,6 @@ def _prompts_of(choice: Choice) -> object:
     return choice.normalize, choice.everywhere.keep, frozenset((name, p.keep) for name, p in choice.routes if p.keep)
 
 
-def _span_s(trace: Trace) -> float:
-    return int(trace.requests["time_us"][-1] - trace.requests["time_us"][0]) / MICROS
-
-
 def _describe(study: Study, discounts: bool) -> list[str]:
     first = counted(int((study.held_out == 0).sum()), "request")
     sentences = [
@@ -267,7 +263,7 @@ def _describe(study: Study, discounts: bool) -> list[str]:
         if study.held_out.any()
         else "The trace is short, so values are chosen and scored on the same requests."
     ]
-    if _span_s(study.traces[None]) >= _DAY_S:
+    if study.traces[None].duration_s >= _DAY_S:
         sentences.append("A month is 30 days at the trace's own mean rate.")
     if discounts:
         sentences.append("A change is advised only if it saves both with and without the discount on gained hits.")

@@ -10,11 +10,11 @@ from msgspec import Struct, structs
 
 from sim.errors import InputError, shown
 from sim.figures import Floats, Seconds
-from sim.fleet.hardware import Hardware, Serving
+from sim.fleet.hardware import Hardware
 from sim.fleet.replay import FleetReplay, refusals, replay_fleet
+from sim.fleet.serving import Serving
 from sim.fleet.traffic import Traffic
 from sim.scenario import Scenario
-from sim.studies.fleet_run import hit_rate
 from sim.units import Duration, parse_option
 
 Changes = dict[str, Any]  # to the fleet settings
@@ -89,13 +89,13 @@ def evaluate(problem: Problem, changes: Changes) -> Candidate:
         fleet=str(hardware),
         gpus=hardware.gpus,
         cost_per_hour=hardware.cost_per_hour,
-        hit_rate=hit_rate(replayed),
+        hit_rate=replayed.hit_rate,
         ttft_s=Seconds.of(replayed.ttft_s),
         inter_token_s=Seconds.of(replayed.inter_token_s),
         achieved_s=[value if value < math.inf else None for value in achieved],
         meets=not replayed.overloaded and all(a <= t.seconds for a, t in zip(achieved, problem.targets, strict=True)),
         overloaded=replayed.overloaded,
-        rejected={"context": int(replayed.too_long.sum()), "memory": int(replayed.too_large.sum())},
+        rejected=replayed.rejected,
         changes=changes,
     )
 
@@ -139,4 +139,4 @@ def when_idle(problem: Problem, changes: Changes) -> tuple[list[float], float]:
 
 def _achieved(target: Target, replayed: FleetReplay) -> float:
     seconds = replayed.ttft_s if target.metric == "ttft" else replayed.inter_token_s
-    return target.of(seconds, int(replayed.too_long.sum() + replayed.too_large.sum()))
+    return target.of(seconds, sum(replayed.rejected.values()))

@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 from sim import _core
 from sim.errors import InputError, shown
 from sim.figures import Ints
-from sim.fleet.hardware import GIB, Hardware, Serving
+from sim.fleet.hardware import GIB, Hardware
+from sim.fleet.serving import Serving
 from sim.latency.model_config import find_shape
 from sim.progress import Progress, silent
 from sim.scenario import Scenario

@@ -14,7 +14,6 @@ from sim.studies.findings import Finding, find
 from sim.studies.hosted_run import Run, summarise
 from sim.studies.sharing import Sharing
 from sim.trace.load import Traces, on_api
-from sim.units import MICROS
 
 _MOST_VERSIONS = 20
 _WINDOWS = 24
@@ -94,7 +93,7 @@ def explain(
 
 def _versions(outcome: Outcome, sharing: Sharing) -> tuple[list[Version], list[Window]]:
     trace, ledger, (nodes, which) = outcome.trace, outcome.ledger, sharing.prefixes
-    time_s = (trace.requests["time_us"] - trace.requests["time_us"][0]) / MICROS
+    time_s = trace.times_s()
 
     def hit_rate(requests: Ints) -> float | None:
         return ratio(ledger.read[requests].sum(), ledger.prompt[requests].sum())

@@ -54,7 +54,7 @@ class Findings:
 def find(outcome: Outcome, scenario: Scenario, sharing: Sharing, progress: Progress) -> Findings:
     trace, outcomes = outcome.trace, outcome.replay.outcomes
     cause, cost, bill = outcomes["cause"], outcome.ledger.lost_cost(outcomes), float(outcome.ledger.cost().sum())
-    longest_s = by_model(trace, lambda rules: float(rules.long_ttl or rules.ttl))
+    longest_s = by_model(trace, lambda rules: float(rules.longest_ttl))
     unavoidable = (cause == _core.CAUSES.index("expired")) & (sharing.gap_s >= longest_s)
     missed = (cause > 0) & (outcomes["lost"] > 0) & ~unavoidable & (trace.requests["refusal"] != Refusal.LOGGED_ERROR)
 

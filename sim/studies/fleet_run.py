@@ -7,9 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from sim import _core
-from sim.figures import REJECTED, Floats, Loss, Seconds, losses_by_cause, ratio
-from sim.fleet.hardware import Hardware, Serving
+from sim.figures import REJECTED, Floats, Seconds, Totals, losses_by_cause, ratio
+from sim.fleet.hardware import Hardware
 from sim.fleet.replay import FleetReplay, replay_fleet
+from sim.fleet.serving import Serving
 from sim.fleet.traffic import NANOS, Traffic
 from sim.latency.first_token import beyond_range
 from sim.progress import Progress
@@ -34,17 +35,10 @@ class Moment(Struct):
     running: int
 
 
-class FleetSummary(Struct, kw_only=True):
+class FleetSummary(Totals, kw_only=True):
     """The figures of `sim run --json` on a fleet. docs/results.md defines each."""
 
     fleet: str
-    requests: int
-    prompt_tokens: int
-    input_tokens: int
-    cache_read_input_tokens: int
-    cache_creation_input_tokens: int
-    output_tokens: int
-    hit_rate: float
     hit_rate_by_tier: dict[str, float]
     cost: float | None
     cost_uncached: float | None
@@ -52,13 +46,10 @@ class FleetSummary(Struct, kw_only=True):
     replicas: int
     gpus: int
     gpu_hours: float
-    duration_s: float
     overloaded: bool
     rejected: dict[str, int]
-    ttft_s: Seconds
     inter_token_s: Seconds
     queue_s: Seconds
-    total_s: Seconds
     turn_slip_s: Seconds
     requests_per_s: float
     output_tokens_per_s: float
@@ -67,10 +58,7 @@ class FleetSummary(Struct, kw_only=True):
     peak_kv_tokens: int
     preemptions: int
     duplicated_prefill_tokens: int
-    causes: dict[str, Loss]
     timeline: list[Moment]
-    assumptions: list[str]
-    skipped_lines: dict[str, list[int]]
 
 
 @dataclass(frozen=True)
@@ -116,7 +104,7 @@ def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
         cache_read_input_tokens=int(read.sum()),
         cache_creation_input_tokens=int(written.sum()),
         output_tokens=int(output.sum()),
-        hit_rate=hit_rate(replayed),
+        hit_rate=replayed.hit_rate,
         hit_rate_by_tier={
             tier: ratio(tokens, prompt.sum()) or 0.0
             for tier, tokens in (("gpu", read.sum() - from_host), ("host", from_host))
@@ -129,7 +117,7 @@ def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
         gpu_hours=hardware.gpus * duration_s / 3600,
         duration_s=duration_s,
         overloaded=replayed.overloaded,
-        rejected={"context": int(replayed.too_long.sum()), "memory": int(replayed.too_large.sum())},
+        rejected=replayed.rejected,
         ttft_s=Seconds.of(replayed.ttft_s),
         inter_token_s=Seconds.of(replayed.inter_token_s),
         queue_s=Seconds.of(replayed.between("sent", "admitted")),
@@ -162,10 +150,6 @@ def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
         "slip_s": replayed.slip_s,
     }
     return FleetRun(summary, trace, replayed, columns)
-
-
-def hit_rate(replayed: FleetReplay) -> float:
-    return ratio(replayed.served["read"].sum(), replayed.traffic.prompt_tokens[replayed.sent].sum()) or 0.0
 
 
 def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware: Hardware) -> list[str]:

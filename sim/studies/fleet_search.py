@@ -7,7 +7,8 @@ import numpy as np
 
 from sim.errors import InputError
 from sim.executor import Map
-from sim.fleet.hardware import DEFAULT_GPU, DoesNotFitError
+from sim.fleet.hardware import DoesNotFitError
+from sim.fleet.serving import DEFAULT_GPU
 from sim.studies.candidates import Candidate, Changes, Problem, evaluate, search_replicas
 from sim.trace.compiled import UNKNOWN
 from sim.units import counted

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
 from sim import _core
-from sim.figures import REJECTED, Loss, Seconds, losses_by_cause, ratio
+from sim.figures import REJECTED, Seconds, Totals, losses_by_cause, ratio
 from sim.hosted.ledger import Bill, Group, Ledger
 from sim.hosted.replay import Replay
 from sim.hosted.what_if import Outcome, WhatIf
@@ -16,39 +16,25 @@ from sim.scenario import Scenario
 from sim.studies.rows import describe_counts, request_table
 from sim.studies.score import Recorded, score
 from sim.trace.compiled import Trace
-from sim.units import MICROS
 
 if TYPE_CHECKING:
     import pyarrow
 
 
-class Summary(Struct, kw_only=True, omit_defaults=True):
+class Summary(Totals, kw_only=True, omit_defaults=True):
     """The figures of `sim run --json`. docs/results.md defines each."""
 
-    requests: int
-    prompt_tokens: int
-    input_tokens: int
-    cache_read_input_tokens: int
-    cache_creation_input_tokens: int
-    output_tokens: int
     eligible_tokens: int
-    hit_rate: float
     cost: float
     cost_uncached: float
     bill: Bill
     bill_uncached: Bill
     saving: float | None
     prefix_saving: float | None
-    duration_s: float
-    ttft_s: Seconds
     ttft_hit_s: Seconds
     ttft_miss_s: Seconds
-    total_s: Seconds
     by_model_and_route: list[Group]
-    causes: dict[str, Loss]
     recorded: Recorded | None = None
-    assumptions: list[str]
-    skipped_lines: dict[str, list[int]]
 
 
 @dataclass(frozen=True)
@@ -60,7 +46,7 @@ class Run:
 
     def requests(self) -> "pyarrow.Table":
         """A row per request, in order of arrival."""
-        ledger, times = self.ledger, self.trace.requests["time_us"]
+        ledger = self.ledger
         columns = {
             "input_tokens": ledger.plain,
             "cache_read_input_tokens": ledger.read,
@@ -71,7 +57,7 @@ class Run:
             "total_s": self.replay.total_s,
             "cause": np.array(_core.CAUSES)[self.replay.outcomes["cause"]],
         }
-        return request_table(self.trace, np.arange(len(times)), (times - times[0]) / MICROS, columns)
+        return request_table(self.trace, np.arange(len(self.trace)), self.trace.times_s(), columns)
 
 
 def run_hosted(trace: Trace, scenario: Scenario, progress: Progress = silent) -> Run:
@@ -80,7 +66,7 @@ def run_hosted(trace: Trace, scenario: Scenario, progress: Progress = silent) ->
 
 def summarise(outcome: Outcome, scenario: Scenario) -> Run:
     trace, evidence, replayed, ledger = outcome.trace, outcome.evidence, outcome.replay, outcome.ledger
-    rows, outcomes = trace.requests, replayed.outcomes
+    outcomes = replayed.outcomes
     eligible = outcomes["read"] + outcomes["written_short"] + outcomes["written_long"]
     bill, uncached = ledger.bill(), ledger.uncached().bill()
     cost, cost_uncached = sum(structs.astuple(bill)), sum(structs.astuple(uncached))
@@ -101,7 +87,7 @@ def summarise(outcome: Outcome, scenario: Scenario) -> Run:
         bill_uncached=uncached,
         saving=ratio(cost_uncached - cost, cost_uncached),
         prefix_saving=ratio(cost_uncached - cost, prefix_uncached),
-        duration_s=int(rows["time_us"][-1] - rows["time_us"][0]) / MICROS,
+        duration_s=trace.duration_s,
         ttft_s=Seconds.of(replayed.ttft_s[served]),
         ttft_hit_s=Seconds.of(replayed.ttft_s[hit]),
         ttft_miss_s=Seconds.of(replayed.ttft_s[served & ~hit]),

@@ -50,7 +50,7 @@ class Moves:
     def pings(self, long: bool = False) -> list[Policy]:
         if not self._rules:
             return []
-        ttl = (self._rules.long_ttl if long else None) or self._rules.ttl
+        ttl = self._rules.longest_ttl if long else self._rules.ttl
         counts = [count for count in _GIVE_UPS if count <= self._most_pings]
         return [Policy(keep_alive=Duration(count * ttl), ping=at) for at in ("last", "head") for count in counts]
 

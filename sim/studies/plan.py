@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from sim.errors import InputError
 from sim.executor import Map, executor
-from sim.fleet.hardware import Serving
+from sim.fleet.serving import Serving
 from sim.fleet.traffic import Traffic
 from sim.progress import Progress, silent
 from sim.scenario import Scenario

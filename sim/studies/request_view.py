@@ -13,7 +13,6 @@ from sim.scenario import Scenario
 from sim.studies.sharing import Sharing
 from sim.trace.blocks import Refusal
 from sim.trace.load import Traces, on_api
-from sim.units import MICROS
 
 
 class Marker(Struct):
@@ -68,7 +67,7 @@ def explain_request(
         request=request,
         file=trace.name(row["file"]),
         line=int(row["line"]),
-        time_s=int(row["time_us"] - trace.requests["time_us"][0]) / MICROS,
+        time_s=float(trace.times_s()[request]),
         model=trace.models[row["model"]].name,
         session=trace.name(row["session"]),
         route=trace.name(row["route"]),

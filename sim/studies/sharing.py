@@ -8,14 +8,15 @@ from sim import _core
 from sim.figures import Floats, Ints
 from sim.hosted.markers import heads
 from sim.trace.compiled import Trace
+from sim.trace.pages import deepest_reuses
 from sim.units import MICROS
 
 
 class Sharing:
     def __init__(self, trace: Trace) -> None:
         self._trace, rows = trace, trace.requests
-        reuses = _core.Paths.in_tree(trace.tree, rows["tip"], 1, rows["prompt_tokens"], np.zeros(len(rows))).reuses()
-        deepest = reuses[(reuses["request"] < len(rows)) & (np.diff(reuses["request"], append=len(rows)) > 0)]
+        paths = _core.Paths.in_tree(trace.tree, rows["tip"], 1, rows["prompt_tokens"], np.zeros(len(rows)))
+        deepest = deepest_reuses(paths, len(rows))
         self.seen_tokens: Ints = np.zeros(len(rows), np.int64)  # the longest prefix that had been sent before
         self.seen_tokens[deepest["request"]] = deepest["depth"]
         self.gap_s: Floats = np.full(len(rows), np.nan)  # since it was last sent

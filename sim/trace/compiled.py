@@ -10,6 +10,7 @@ from sim._core import PrefixTree
 from sim.rules import Model
 from sim.scenario import Scenario
 from sim.trace.blocks import Refusal
+from sim.units import MICROS
 
 UNKNOWN = -1
 
@@ -85,6 +86,14 @@ class Trace:
     def can_reread(self) -> bool:
         """Whether it has prompt text that can be read a second time."""
         return bool(self.files_with_bodies) and all(map(os.path.isfile, self.files))
+
+    @property
+    def duration_s(self) -> float:
+        return int(self.requests["time_us"][-1] - self.requests["time_us"][0]) / MICROS
+
+    def times_s(self) -> NDArray[np.float64]:
+        """From the first request."""
+        return np.asarray((self.requests["time_us"] - self.requests["time_us"][0]) / MICROS)
 
     def sent_tokens(self) -> NDArray[np.int64]:
         """Prompt sizes where markers do not matter, so that only a logged error stops a request."""

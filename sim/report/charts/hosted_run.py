@@ -22,7 +22,6 @@ from sim.report.charts.common import Clock, first_tokens, losses_over_time
 from sim.studies.hosted_run import Run, Summary
 from sim.studies.sharing import Sharing
 from sim.trace.compiled import UNKNOWN
-from sim.units import MICROS
 
 _MOST_PREFIXES = 10
 _EVENT_BINS = 300
@@ -40,8 +39,7 @@ def charts(run: Run) -> list[Chart]:
 
 
 def clock_of(run: Run) -> tuple[Clock, Floats]:
-    times = run.trace.requests["time_us"]
-    return Clock(run.trace, run.summary.duration_s), (times - times[0]) / MICROS
+    return Clock(run.trace, run.summary.duration_s), run.trace.times_s()
 
 
 def bill(summary: Summary) -> Chart:

@@ -31,7 +31,7 @@ def _item(number: int, line: Advice, bill: float) -> Item:
         saves.append(f"{dollars(line.undiscounted_saving, bill)} if no kept entry is lost")
     lines = [
         ("Saves", "; ".join(saves)),
-        ("TTFT", f"{line.ttft_change_s:+.3f} s in the mean"),
+        ("TTFT", f"{line.ttft_change_s:+z.3f} s in the mean"),
         *(("Edit", edit) for edit in line.edits),
         ("Replay", options(line.set)),
     ]
@@ -69,7 +69,7 @@ def _break_even(summary: AdviceSummary) -> Table:
         for prefix in summary.break_even
     ]
     return Table(
-        ["Break-even", "tokens", "reuses", "median gap", "reads per write (to break even)"], rows, (0, 4), most_rows=5
+        ["Break-even", "tokens", "reuses", "median gap", "reads per write (reads needed)"], rows, (0, 4), most_rows=5
     )
 
 
