@@ -4,7 +4,7 @@ import json
 from itertools import combinations, product
 
 import pytest
-from apps import FAULTS, chat_log
+from apps import FAULTS, chat_log, tool
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from logs import usage
@@ -61,6 +61,15 @@ def test_one_edit_is_a_deploy_and_not_a_value_to_move():
     for line in lines[3:]:
         line["request"]["system"][0]["text"] += " Be brief."
     assert [finding.kind for finding in advise(lines).not_replayed] == ["edit"]
+
+
+def test_a_fix_that_changes_no_request_is_not_called_a_replay():
+    lines = chat_log(conversations=1)
+    for line in lines[:3]:
+        line["request"]["tools"] += [tool(f"zone{n}") for n in range(30)]
+    for line in lines:
+        line["request"]["tools"] = line["request"]["tools"][4:]
+    assert [finding.kind for finding in advise(lines).not_replayed] == ["tool_set"]
 
 
 def test_standard_input_cannot_be_read_again():

@@ -106,7 +106,7 @@ def test_a_prewarmed_request_waits_for_no_other_request():
 
 @pytest.mark.parametrize(("policy", "count"), [("ttl=5m", 2), ("ttl=1h", 1), ("keep_alive=5m", 1)])
 def test_only_a_head_that_has_lapsed_is_warmed(policy, count):
-    lines = [native(time, ("a", 2000, "5m")) for time in (0, 299, 599)]
+    lines = [native(time, ("a", 2000, "5m"), (time, 9)) for time in (0, 299, 599)]
     result = run(lines, "client.prewarm=true", f"client.{policy}")
     assert reads(result) == [2000] * 3
     assert any(f"{count} warm-up call" in line for line in result.summary.assumptions)
@@ -121,15 +121,21 @@ def test_warm_ups_equal_the_same_calls_written_out(lines):
         if marked and cause != "rejected":
             head = line["blocks"][: marked[0]]
             key = line.get("scope"), *(block["id"] for block in head)
-            if line["time"] >= lapses.get(key, -1e9) and sum(block["tokens"] for block in head) >= 1024:
+            worth_it = head != line["blocks"] and sum(block["tokens"] for block in head) >= 1024
+            if worth_it and line["time"] >= lapses.get(key, -1e9):
                 written_out.append(line | {"blocks": [*head, {"id": "warm", "tokens": 8}], "output_tokens": 0})
             lapses[key] = line["time"] + (3600 if head[-1]["cache"] == "1h" else 300)
         written_out.append(line)
     assert cost(run(lines, instant, "client.prewarm=true")) == pytest.approx(cost(run(written_out, instant)))
 
 
+def test_a_whole_prompt_is_not_warmed():
+    lines = [native(n, ("a", 2000), (n, 500, "5m")) for n in range(3)]
+    assert run(lines, "client.prewarm=true").summary.bill.pings == 0
+
+
 def test_a_batch_gets_no_added_calls():
-    lines = [native(0, ("a", 2000, "5m"), usage={"service_tier": "batch"})]
+    lines = [native(0, ("a", 2000, "5m"), ("b", 9), usage={"service_tier": "batch"})]
     assert run(lines, "client.prewarm=true", "client.keep_alive=1h").summary.bill.pings == 0
 
 

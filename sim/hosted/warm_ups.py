@@ -21,5 +21,6 @@ def with_warm_ups(calls: Calls, prewarms: Flags) -> Calls:
     live = np.zeros(len(by_head), bool)
     live[later] = (heads.node[later] == heads.node[earlier]) & (sent_us[later] < (sent_us + heads.ttl_us)[earlier])
     asks = (calls.kind == REQUEST) & prewarms[calls.origin]
-    which: Ints = np.flatnonzero(~live & heads.sendable & asks[heads.call])
+    is_part = heads.node != calls.trace.requests["tip"][heads.call]  # to warm a whole prompt is to send it twice
+    which: Ints = np.flatnonzero(~live & is_part & heads.sendable & asks[heads.call])
     return calls.with_added(WARM_UP, heads, which, sent_us[which], heads.call[which])

@@ -117,18 +117,14 @@ def advise(
     best = study.outcome(changes[advice[0].name][1]) if advice else baseline
     variants = {_prompts_of(choice): choice for choice in reversed(search.choices())}
     floors = [economics.floor(outcome, Sharing(outcome.trace)) for outcome in map(study.outcome, variants.values())]
-    replayed = {finding.kind for finding in drifts if f"fix_{finding.kind}" in fixes and finding.set}
+    had_effect = {line.name for line in lines if abs(line.share) > 1e-4}
     summary = AdviceSummary(
         requests=len(trace),
         baseline=Figures(run.summary.cost, run.summary.ttft_s),
         floor=Figures(min(floors)),
         advice=advice,
-        not_advised=[
-            line
-            for line in lines
-            if not _pays(line) and line.name != "combination" and (abs(line.share) > 1e-4 or line.name in fixes)
-        ],
-        not_replayed=[finding for finding in drifts if not finding.set or finding.kind not in replayed],
+        not_advised=[line for line in lines if not _pays(line) and line.name in had_effect - {"combination"}],
+        not_replayed=[finding for finding in drifts if not finding.set or f"fix_{finding.kind}" not in had_effect],
         break_even=economics.break_evens(baseline, sharing),
         peak_minutes=economics.peak_minutes(limits, baseline, best),
         assumptions=[*_describe(study, discounts), *run.summary.assumptions],
