@@ -10,12 +10,16 @@ setup(
     package_dir={"sim": "sim", "sim_kernels": "kernels/sim_kernels"},
     ext_modules=[
         Pybind11Extension(
-            "sim._core", ["csrc/bindings.cpp"], depends=sorted(glob("csrc/**/*.h", recursive=True)), cxx_std=17
+            "sim._core",
+            ["csrc/bindings/module.cpp"],
+            include_dirs=["csrc"],
+            depends=sorted(glob("csrc/**/*.h", recursive=True)),
+            cxx_std=17,
         ),
         Pybind11Extension(
             "sim_kernels._cpu",
-            ["csrc/attention/bindings.cpp"],
-            depends=sorted(glob("csrc/attention/*.h")),
+            ["kernels/csrc/bindings.cpp"],
+            depends=sorted(glob("kernels/csrc/*.h")),
             cxx_std=17,
             extra_compile_args=["-O3", "-ffp-contract=fast", "-pthread"],
             extra_link_args=["-pthread"],

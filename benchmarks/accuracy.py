@@ -12,7 +12,7 @@ import numpy as np
 from harness import DATA
 
 import sim
-from sim.studies.hosted_run import Run
+from sim.studies.run.hosted import Run
 
 RECORDED = DATA / "recorded"
 TRANSCRIPTS = DATA / "logs" / "claude-code-usage"

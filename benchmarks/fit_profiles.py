@@ -8,9 +8,9 @@ import public_latency as public
 from msgspec import structs
 
 from sim.latency import fitting
-from sim.latency.model_config import shape_of
 from sim.latency.profile import Coverage, DeviceProfile, Link, Overhead, write_profile
 from sim.latency.steps import step_model
+from sim.model.config import shape_of
 
 FOLDER = Path(__file__).resolve().parents[1] / "sim" / "latency" / "profiles"
 TILES = (16, 64, 128)

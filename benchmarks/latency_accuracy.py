@@ -6,8 +6,8 @@ from fit_profiles import GPUS
 from msgspec import structs
 
 from sim.latency import fitting
-from sim.latency.model_config import shape_of
 from sim.latency.profile import DeviceProfile, Link, load_profile
+from sim.model.config import shape_of
 
 # The RTX 4090 over the RTX PRO 6000, by their datasheets: dense bfloat16 with float32 sums, memory, multiprocessors.
 RTX_4090_FLOPS = 165.2 / 467.8

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 _EXPORTS = {
-    "convert": ("to_mooncake", "to_native"),
+    "studies.convert": ("to_mooncake", "to_native"),
     "errors": ("InputError",),
     "latency.profile": ("write_profile",),
     "recorder": ("flush_recordings", "record"),
@@ -14,7 +14,7 @@ _EXPORTS = {
     "studies.calibrate": ("calibrate", "calibrate_from"),
     "studies.curve": ("curve",),
     "studies.explain": ("explain",),
-    "studies.request_view": ("explain_request",),
+    "studies.explain.request": ("explain_request",),
     "studies.plan": ("plan",),
     "studies.run": ("run",),
     "synth": ("synthesize",),
@@ -22,8 +22,6 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
-    from sim.convert import to_mooncake as to_mooncake
-    from sim.convert import to_native as to_native
     from sim.errors import InputError as InputError
     from sim.latency.profile import write_profile as write_profile
     from sim.recorder import flush_recordings as flush_recordings
@@ -33,10 +31,12 @@ if TYPE_CHECKING:
     from sim.studies.advise import advise as advise
     from sim.studies.calibrate import calibrate as calibrate
     from sim.studies.calibrate import calibrate_from as calibrate_from
+    from sim.studies.convert import to_mooncake as to_mooncake
+    from sim.studies.convert import to_native as to_native
     from sim.studies.curve import curve as curve
     from sim.studies.explain import explain as explain
+    from sim.studies.explain.request import explain_request as explain_request
     from sim.studies.plan import plan as plan
-    from sim.studies.request_view import explain_request as explain_request
     from sim.studies.run import run as run
     from sim.synth import synthesize as synthesize
     from sim.trace.load import read_trace as read_trace

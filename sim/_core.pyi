@@ -33,7 +33,7 @@ class PrefixTree:
         """From SENT records in order of arrival, the CHANGE of each request that differs from its predecessor."""
     def next_through(self, tips: ArrayLike, nodes: ArrayLike, /) -> NDArray[np.int32]:
         """For each request, the first later one whose prompt passes through its node, or -1."""
-    # These take one node or many. The first three give a depth, as csrc/places.h says.
+    # These take one node or many. The first three give a depth, as csrc/tree/places.h says.
     def nth_block(self, tips: ArrayLike, n: ArrayLike, /) -> Any: ...
     def end_of_tier(self, tips: ArrayLike, tier: ArrayLike, /) -> Any: ...
     def before_reply(self, tips: ArrayLike, n: ArrayLike, /) -> Any: ...
@@ -103,7 +103,7 @@ class Paths:
     @property
     def strands(self) -> int: ...
     def reuses(self) -> NDArray[np.void]:
-        """`Reuse` in csrc/reuses.h, in order of request."""
+        """`Reuse` in csrc/curve/reuses.h, in order of request."""
     def hit_pages(self, policy: str, capacity_pages: int, /) -> NDArray[np.int32]: ...
 
 class Reuses:
@@ -146,7 +146,7 @@ class Fleet:
 
 def estimate_tokens(text: bytes, /) -> float: ...
 def sketch(text: bytes, /) -> int:
-    """See csrc/sketch.h."""
+    """See csrc/tree/sketch.h."""
 
 def json_extent(text: str | bytes, start: int, /) -> tuple[int, int]:
     """The byte offset past the object or array at `start` (-1 if it is unfinished), and its nesting depth."""

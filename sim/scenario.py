@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field, structs
 
 from sim.errors import FieldError, InputError, shown
 from sim.files import merged, read_toml, typed
-from sim.latency.model_config import find_shape
+from sim.model.config import find_shape
 from sim.units import Capacity, Count, Duration, Rate
 
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]

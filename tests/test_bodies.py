@@ -236,5 +236,5 @@ def test_remembered_messages_give_the_same_prompt_as_fresh_ones(monkeypatch):
     history = [[user(text("m")), assistant(THINKING, use(n)), user(outcome(n))] for n in range(6)]
     lines = [logged(9 * n, **BODY | {"messages": sum(history[: n + 1], [])}, **MARK) for n in range(6)]  # noqa: RUF017
     remembered = run(lines).requests()
-    monkeypatch.setattr("sim.trace.bodies.pieces._REMEMBERED_BLOCKS", 0)
+    monkeypatch.setattr("sim.prompt.bodies.pieces._REMEMBERED_BLOCKS", 0)
     assert run(lines).requests() == remembered

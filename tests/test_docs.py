@@ -12,7 +12,7 @@ from support import ROOT, run_bytes
 from sim import _core, scenario
 from sim.rules import Engine, Rules
 from sim.synth.workload import Prefix, Route
-from sim.trace.native_format import Block, Line
+from sim.trace.native.format import Block, Line
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -22,8 +22,8 @@ from support import (
 )
 
 import sim
-from sim.drift.text import difference
-from sim.trace.bodies.pieces import Source
+from sim.prompt.bodies.pieces import Source
+from sim.studies.explain.difference import difference
 
 PLACES = {
     "clock": ("system_changed", "system[0]", 14),

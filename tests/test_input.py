@@ -12,7 +12,7 @@ from support import MARK, assumed, counters, jsonl, logged, native, run, run_byt
 from xopen import xopen
 
 import sim
-from sim.trace.times import parse_time
+from sim.trace.io.times import parse_time
 
 NATIVE = [native(10 * n, ('é]}\\"', 2000, "5m"), (n, 20), route="chat") for n in range(3)]
 LOG = [
@@ -149,7 +149,7 @@ def test_a_cut_gzip_is_an_error():
 def test_limits_on_nesting_and_size(start, monkeypatch):
     with pytest.raises(sim.InputError, match="nested more than 200 deep"):
         run_bytes(start + '{"time": ' + "[" * 100_000)
-    monkeypatch.setattr("sim.trace.records.MAX_RECORD_BYTES", 1 << 20)
+    monkeypatch.setattr("sim.trace.io.records.MAX_RECORD_BYTES", 1 << 20)
     with pytest.raises(sim.InputError, match="at most 1 MiB"):
         run_bytes(start + '{"time": "' + "x" * (3 << 20))
 

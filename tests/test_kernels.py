@@ -118,12 +118,12 @@ def pointers(*arrays):
 
 @on_linux
 def test_the_avx512_tile_shape_on_any_processor(tmp_path):
-    shape = re.search(r"avx512 \{\nconstexpr int (.*);", (ROOT / "csrc/attention/attention.h").read_text())[1]
+    shape = re.search(r"avx512 \{\nconstexpr int (.*);", (ROOT / "kernels/csrc/attention.h").read_text())[1]
     (tmp_path / "wide.cpp").write_text(
         '#include "attention.h"\nextern "C" void run(float* q, float* k, float* v, float* out, int* n) {\n'
         'attention::run({q, k, v, out, n[0], n[1], n[2], n[3], n[4]}, {"", attention::portable::attend}, 2); }'
     )
-    flags = [f"-I{ROOT}/csrc/attention", f"-DPORTABLE_TILE={shape}", "-Wno-psabi"]
+    flags = [f"-I{ROOT}/kernels/csrc", f"-DPORTABLE_TILE={shape}", "-Wno-psabi"]
     library = compiled(tmp_path, tmp_path / "wide.cpp", *flags)
 
     @FEW

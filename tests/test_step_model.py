@@ -11,9 +11,9 @@ from msgspec import structs
 from support import assumed, native, needs_data, run
 
 import sim
-from sim.latency.model_config import built_in_shapes, shape_of
 from sim.latency.profile import Attention, DeviceProfile, Link, Matmul, Overhead, device_names, load_profile
 from sim.latency.steps import step_model
+from sim.model.config import built_in_shapes, shape_of
 
 LLAMA = shape_of("llama-3.1-8b")
 CONFIG = {

@@ -1,10 +1,10 @@
 // Paths of pages, their reuses, and eviction policies.
 #pragma once
 
-#include "../kv_pool.h"
-#include "../policies/registry.h"
-#include "../reuses.h"
-#include "support.h"
+#include "fleet/kv_pool.h"
+#include "fleet/eviction/registry.h"
+#include "curve/reuses.h"
+#include "bindings/support.h"
 
 namespace sim::bindings {
 

@@ -1,8 +1,8 @@
 // A fleet of engines.
 #pragma once
 
-#include "../fleet.h"
-#include "curve.h"
+#include "fleet/fleet.h"
+#include "bindings/curve.h"
 
 namespace sim::bindings {
 

@@ -1,8 +1,8 @@
 // A provider's cache.
 #pragma once
 
-#include "../hosted_cache.h"
-#include "support.h"
+#include "hosted/hosted_cache.h"
+#include "bindings/support.h"
 
 namespace sim::bindings {
 

@@ -1,8 +1,8 @@
 // The time of a step.
 #pragma once
 
-#include "../step_model.h"
-#include "support.h"
+#include "latency/step_model.h"
+#include "bindings/support.h"
 
 namespace sim::bindings {
 

@@ -1,9 +1,9 @@
 // Questions about the prompts of a trace.
 #pragma once
 
-#include "../changes.h"
-#include "../places.h"
-#include "support.h"
+#include "tree/changes.h"
+#include "tree/places.h"
+#include "bindings/support.h"
 
 namespace sim::bindings {
 

@@ -7,7 +7,7 @@
 
 #include <cstring>
 
-#include "../prefix_tree.h"
+#include "tree/prefix_tree.h"
 
 namespace sim::bindings {
 

@@ -1,11 +1,11 @@
 // Reading a trace, and its prefix tree.
 #pragma once
 
-#include "../hash_lines.h"
-#include "../json_extent.h"
-#include "../token_estimate.h"
-#include "../turns.h"
-#include "support.h"
+#include "parse/hash_lines.h"
+#include "parse/json_extent.h"
+#include "parse/token_estimate.h"
+#include "tree/turns.h"
+#include "bindings/support.h"
 
 namespace sim::bindings {
 

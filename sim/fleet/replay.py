@@ -16,7 +16,7 @@ from sim.fleet.hardware import Hardware
 from sim.fleet.routers import ROUTERS
 from sim.fleet.traffic import NANOS, Traffic
 from sim.progress import Progress, silent
-from sim.trace.compiled import UNKNOWN
+from sim.trace.trace import UNKNOWN
 
 _NEVER = np.iinfo(np.int64).max
 _LONG_WAIT_S = 10
@@ -25,14 +25,14 @@ _LONG_WAIT_S = 10
 @dataclass(frozen=True)
 class FleetReplay:
     traffic: Traffic
-    served: NDArray[np.void]  # `Served` in csrc/replica.h, for the requests that were `sent`
+    served: NDArray[np.void]  # `Served` in csrc/fleet/replica.h, for the requests that were `sent`
     sent: NDArray[np.bool_]
     too_long: NDArray[np.bool_]  # for the context
     too_large: NDArray[np.bool_]  # for the memory
     request_s: float
     busy_s: float  # summed over the replicas
     peak_tokens: int  # in use on one replica
-    samples: list[tuple[int, int, int, int, int]]  # time, then `Sample` in csrc/fleet.h
+    samples: list[tuple[int, int, int, int, int]]  # time, then `Sample` in csrc/fleet/fleet.h
 
     def between(self, start: str, end: str) -> Floats:
         """Seconds, and NaN for a request that was not sent."""

@@ -6,7 +6,7 @@ from itertools import count
 
 from sim import _core
 from sim.fleet.traffic import Traffic
-from sim.trace.compiled import UNKNOWN
+from sim.trace.trace import UNKNOWN
 
 Route = Callable[[int, int], int]
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from sim.latency.model_config import DEFAULT_SHAPE, find_shape, shape_of
 from sim.latency.profile import DeviceProfile, load_profile
-from sim.latency.shapes import Shape
+from sim.model.config import DEFAULT_SHAPE, find_shape, shape_of
+from sim.model.shape import Shape
 from sim.rules import Engine
 from sim.scenario import Scenario
-from sim.trace.compiled import Trace
+from sim.trace.trace import Trace
 
 DEFAULT_GPU = "h100"
 

@@ -9,8 +9,8 @@ from sim import _core
 from sim.errors import InputError
 from sim.figures import Ints
 from sim.scenario import Fleet, Scenario
-from sim.trace.compiled import UNKNOWN, Trace
 from sim.trace.pages import deepest_reuses, page_size, sequence_paths
+from sim.trace.trace import UNKNOWN, Trace
 
 MAX_REQUESTS = 20_000_000
 NANOS = 10**9

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from sim.errors import InputError, shown
 from sim.figures import Floats, Ints
+from sim.prompt.blocks import Refusal
 from sim.rules import Model
 from sim.rules.names import canonical
 from sim.scenario import Price, Scenario
-from sim.trace.blocks import Refusal
-from sim.trace.compiled import UNKNOWN, Trace
-from sim.trace.times import as_date
+from sim.trace.io.times import as_date
+from sim.trace.trace import UNKNOWN, Trace
 from sim.units import MICROS, counted
 
 _LATEST = datetime(2200, 1, 1, 12, tzinfo=UTC)

@@ -1,13 +1,13 @@
-"""Sets up a provider's cache for a trace and a scenario. The rules themselves run in csrc/hosted_cache.h."""
+"""Sets up a provider's cache for a trace and a scenario. The rules themselves run in csrc/hosted/hosted_cache.h."""
 
 import numpy as np
 
 from sim import _core
 from sim.errors import InputError
 from sim.hosted.evidence import Evidence
+from sim.prompt.blocks import Refusal
 from sim.scenario import Cache, Scenario
-from sim.trace.blocks import Refusal
-from sim.trace.compiled import Trace
+from sim.trace.trace import Trace
 
 # No hosted model's figure is published. This is Llama-3.1-70B's in bfloat16.
 KV_BYTES_PER_TOKEN = 327_680

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from sim.figures import Ints
 from sim.hosted.markers import Flags, by_model, depths_at
-from sim.trace.blocks import Refusal
-from sim.trace.compiled import UNKNOWN, Trace
+from sim.prompt.blocks import Refusal
+from sim.trace.trace import UNKNOWN, Trace
 
 REQUEST, PING, WARM_UP = range(3)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sim import _core
 from sim.figures import Ints
 from sim.scenario import Logs
-from sim.trace.compiled import UNKNOWN, Trace
+from sim.trace.trace import UNKNOWN, Trace
 from sim.units import counted
 
 # Public Claude Code transcripts: 152 of 177 one-hour entries were read after a gap of 7 to 60 minutes.
@@ -23,7 +23,7 @@ PUBLIC_SURVIVAL = 0.86
 
 @dataclass(frozen=True)
 class Evidence:
-    """Columns, or one value for every request. `Request` in csrc/hosted_cache.h says what each does."""
+    """Columns, or one value for every request. `Request` in csrc/hosted/hosted_cache.h says what each does."""
 
     warm_tokens: Any = 0
     sure_tokens: Any = 0

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from sim.figures import REJECTED, Floats, Ints, ratio
 from sim.hosted.billing import Rates
 from sim.hosted.replay import Replay
-from sim.trace.compiled import Trace
+from sim.trace.trace import Trace
 
 
 class Bill(Struct):

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from sim import _core
 from sim.errors import InputError, shown
 from sim.hosted.policies import Following
+from sim.prompt.blocks import SYSTEM, TOOLS, Refusal
 from sim.scenario import Policy
-from sim.trace.blocks import SYSTEM, TOOLS, Refusal
-from sim.trace.compiled import Trace
 from sim.trace.links import last_marked
+from sim.trace.trace import Trace
 from sim.units import counted
 
 Flags = NDArray[np.bool_]

@@ -9,7 +9,7 @@ import numpy as np
 from sim.errors import InputError
 from sim.hosted.calls import PING, Calls
 from sim.hosted.policies import Following, chosen
-from sim.trace.compiled import UNKNOWN
+from sim.trace.trace import UNKNOWN
 
 _MARGIN_US = 30_000_000
 MAX_PINGS = 10_000_000

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from sim.errors import InputError, shown
 from sim.scenario import Policy, Scenario
-from sim.trace.compiled import UNKNOWN, Trace
+from sim.trace.trace import UNKNOWN, Trace
 
 NO_ROUTE = "none"
 

@@ -15,7 +15,7 @@ from sim.hosted.evidence import RULES_ALONE, Evidence
 from sim.latency.first_token import Timing, beyond_range
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
-from sim.trace.compiled import UNKNOWN, Trace
+from sim.trace.trace import UNKNOWN, Trace
 from sim.units import MICROS
 
 
@@ -25,7 +25,7 @@ class Replay:
 
     prompt_tokens: NDArray[np.int64]
     output_tokens: NDArray[np.int64]
-    outcomes: NDArray[np.void]  # `Outcome` in csrc/hosted_cache.h
+    outcomes: NDArray[np.void]  # `Outcome` in csrc/hosted/hosted_cache.h
     ttft_s: NDArray[np.float64]
     total_s: NDArray[np.float64]
     assumptions: list[str]

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from sim import _core
 from sim.errors import InputError, shown
 from sim.hosted.policies import Following
-from sim.trace.blocks import MESSAGES, PARAMETERS, TOOLS, Refusal
-from sim.trace.compiled import UNKNOWN, Trace
+from sim.prompt.blocks import MESSAGES, PARAMETERS, TOOLS, Refusal
 from sim.trace.links import link_requests
+from sim.trace.trace import UNKNOWN, Trace
 
 KEEPS = ("tool_order", "tools", "parameters", "history", "model")
 

@@ -19,7 +19,7 @@ from sim.hosted.warm_ups import with_warm_ups
 from sim.progress import Progress, silent
 from sim.rules import ENGINES
 from sim.scenario import Fleet, Logs, Scenario
-from sim.trace.compiled import Trace
+from sim.trace.trace import Trace
 from sim.units import counted
 
 _ADDED = {PING: "keep-alive ping", WARM_UP: "warm-up call"}

@@ -7,10 +7,10 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from sim.figures import Ints
-from sim.latency.model_config import DEFAULT_SHAPE, find_shape, shape_of
 from sim.latency.profile import DeviceProfile, HostedProfile, Profile, describe, load_profile
-from sim.latency.shapes import Shape
 from sim.latency.steps import step_model
+from sim.model.config import DEFAULT_SHAPE, find_shape, shape_of
+from sim.model.shape import Shape
 from sim.rules import Model
 from sim.scenario import Latency, Scenario
 from sim.units import counted

@@ -13,8 +13,8 @@ from scipy.optimize import least_squares
 
 from sim.figures import Floats
 from sim.latency.profile import Attention, DeviceProfile, HostedProfile, Link, Matmul
-from sim.latency.shapes import Shape
 from sim.latency.steps import attention_model, grouped_layer, matmul_s, step_model
+from sim.model.shape import Shape
 
 Points = NDArray[np.void]
 Part = TypeVar("Part", bound=Struct)

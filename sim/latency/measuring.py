@@ -11,7 +11,7 @@ from sim_kernels.backends.base import Array, Backend, Launch
 from sim_kernels.timing import seconds
 
 from sim.latency.fitting import ATTENTION, MATMUL, TRANSFER, Points
-from sim.latency.shapes import Shape
+from sim.model.shape import Shape
 from sim.progress import Progress
 
 _CACHED = (0, 256, 1024, 4096, 16_384, 65_536)

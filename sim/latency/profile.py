@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 
 from sim.errors import FieldError, InputError, shown
 from sim.files import read_json, read_toml, replacing, typed
-from sim.latency.shapes import Shape
+from sim.model.shape import Shape
 
 VERSION = 1
 

@@ -11,7 +11,7 @@ from sim import _core
 from sim.errors import InputError
 from sim.figures import Floats
 from sim.latency.profile import Attention, DeviceProfile, Matmul
-from sim.latency.shapes import Shape
+from sim.model.shape import Shape
 
 _TABLE_LENGTH = 8193
 _ELEMENTWISE_LAUNCHES = 5  # in a layer: two norms, the rotation, the KV write and the activation

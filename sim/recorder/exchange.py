@@ -9,13 +9,13 @@ from urllib.parse import unquote
 
 import msgspec
 
+from sim.prompt.blocks import Refusal, unpack_blocks
+from sim.prompt.bodies import BodyEncoder
+from sim.prompt.bodies.body import Body
 from sim.rules import Catalog
 from sim.scenario import Scenario
-from sim.trace.blocks import Refusal, unpack_blocks
-from sim.trace.bodies import BodyEncoder
-from sim.trace.bodies.body import Body
-from sim.trace.native_format import Line
-from sim.trace.native_writer import KeyedHash, native_blocks, native_usage
+from sim.trace.native.format import Line
+from sim.trace.native.writer import KeyedHash, native_blocks, native_usage
 from sim.trace.usage import server_sent_events, streamed_usage
 
 Label = str | Callable[[], str | None] | None

@@ -10,7 +10,7 @@ from random import Random
 import msgspec
 
 from sim.synth.workload import Route, Workload, read_workload
-from sim.trace.native_format import Block, Line
+from sim.trace.native.format import Block, Line
 from sim.units import Duration
 
 

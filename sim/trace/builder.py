@@ -10,13 +10,13 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from sim import _core
+from sim.prompt.blocks import Prompt, Refusal
+from sim.prompt.bodies.pieces import Source
 from sim.rules import DEFAULT_MODEL, Catalog, Model
 from sim.scenario import Scenario
-from sim.trace.blocks import Prompt, Refusal
-from sim.trace.bodies.pieces import Source
-from sim.trace.compiled import ROW, UNKNOWN, Trace
+from sim.trace.io.times import Time
 from sim.trace.links import link_requests
-from sim.trace.times import Time
+from sim.trace.trace import ROW, UNKNOWN, Trace
 from sim.trace.usage import NO_USAGE, Usage
 from sim.units import MICROS, counted
 

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 
 from xxhash import xxh3_64_intdigest
 
+from sim.prompt.blocks import CONTENT, JOINED, MARKABLE, MESSAGES, SYSTEM, Prompt, pack_block
 from sim.rules import Rules
-from sim.trace.blocks import CONTENT, JOINED, MARKABLE, MESSAGES, SYSTEM, Prompt, pack_block
 from sim.trace.builder import Builder, Call
 from sim.units import MICROS
 

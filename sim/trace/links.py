@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim import _core
-from sim.trace.blocks import Refusal
-from sim.trace.compiled import UNKNOWN
+from sim.prompt.blocks import Refusal
+from sim.trace.trace import UNKNOWN
 
 
 def link_requests(

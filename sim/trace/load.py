@@ -11,12 +11,12 @@ from sim.progress import Progress, silent
 from sim.rules import ENGINES, Catalog
 from sim.scenario import Scenario
 from sim.trace.builder import BodyListener, Builder
-from sim.trace.compiled import Trace
 from sim.trace.inference import infer_prompts
+from sim.trace.io.records import Record, Records
+from sim.trace.io.sources import Opened, PathLike, find_sources, open_source
 from sim.trace.readers import READERS
 from sim.trace.readers.base import Reader
-from sim.trace.records import Record, Records
-from sim.trace.sources import Opened, PathLike, find_sources, open_source
+from sim.trace.trace import Trace
 from sim.units import counted, some
 
 Traces = Trace | PathLike | Iterable[PathLike]

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from sim import _core
 from sim.scenario import Scenario
-from sim.trace.compiled import UNKNOWN, Trace
+from sim.trace.trace import UNKNOWN, Trace
 
 
 def page_size(trace: Trace, scenario: Scenario) -> int:

@@ -1,4 +1,4 @@
-"""The C++ kernel in csrc/attention, on the widest instruction set that the processor has."""
+"""The C++ kernel in kernels/csrc, on the widest instruction set that the processor has."""
 
 from sim_kernels import _cpu
 from sim_kernels.backends.base import Array, Backend, Launch, cores

@@ -1,7 +1,7 @@
 from sim.report.chart import FAINT, INK, Chart, axis, bars, rules
 from sim.report.charts.hosted_run import bill, gaps, losses
 from sim.studies.advise import Advised
-from sim.studies.sharing import Sharing
+from sim.studies.run.sharing import Sharing
 
 
 def charts(result: Advised) -> list[Chart]:

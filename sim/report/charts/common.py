@@ -8,8 +8,8 @@ import numpy as np
 from sim import _core
 from sim.figures import Floats, Ints
 from sim.report.chart import COLOURS, INK, Chart, axis, bars, colour_name, line, log_axis, share_axis
-from sim.trace.compiled import Trace
-from sim.trace.times import as_date
+from sim.trace.io.times import as_date
+from sim.trace.trace import Trace
 
 
 class Clock:

@@ -1,7 +1,7 @@
 from sim.report.chart import COLOURS, Chart, axis, bars, colour_name, label
 from sim.report.charts.hosted_run import clock_of, gaps, losses, prefix_events
 from sim.studies.explain import Explained
-from sim.studies.sharing import Sharing
+from sim.studies.run.sharing import Sharing
 
 _MOST_FINDINGS = 12
 

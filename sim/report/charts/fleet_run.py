@@ -1,7 +1,7 @@
 from sim.fleet.traffic import NANOS
 from sim.report.chart import COLOURS, FAINT, INK, Chart, axis, line, rules
 from sim.report.charts.common import Clock, first_tokens, losses_over_time
-from sim.studies.fleet_run import FleetRun
+from sim.studies.run.fleet import FleetRun
 
 
 def charts(run: FleetRun) -> list[Chart]:

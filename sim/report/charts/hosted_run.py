@@ -19,9 +19,9 @@ from sim.report.chart import (
     share_axis,
 )
 from sim.report.charts.common import Clock, first_tokens, losses_over_time
-from sim.studies.hosted_run import Run, Summary
-from sim.studies.sharing import Sharing
-from sim.trace.compiled import UNKNOWN
+from sim.studies.run.hosted import Run, Summary
+from sim.studies.run.sharing import Sharing
+from sim.trace.trace import UNKNOWN
 
 _MOST_PREFIXES = 10
 _EVENT_BINS = 300

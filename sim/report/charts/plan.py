@@ -2,9 +2,9 @@ from sim.report.chart import FAINT, INK, Chart, axis, bars, dots, label, line, l
 from sim.report.charts import fleet_run
 from sim.report.charts.curve import by_capacity
 from sim.report.pages.plan import label as fleet_label
-from sim.studies.candidates import Candidate
 from sim.studies.curve import curve
 from sim.studies.plan import Plan, PlanSummary
+from sim.studies.plan.candidates import Candidate
 
 
 def charts(plan: Plan) -> list[Chart]:

@@ -1,7 +1,7 @@
 from sim.report.page import Item, Page, Table
 from sim.report.text import dollars, options, percent, span
 from sim.studies.explain import Explanation
-from sim.studies.findings import LEAST_SHARE, Finding
+from sim.studies.explain.findings import LEAST_SHARE, Finding
 from sim.units import counted, some
 
 

@@ -1,7 +1,7 @@
 from sim.report.page import Page, Table
 from sim.report.pages.common import latency_table, misses_table
 from sim.report.text import dollars, figure, percent, seconds, span
-from sim.studies.fleet_run import FleetSummary
+from sim.studies.run.fleet import FleetSummary
 from sim.units import counted
 
 

@@ -4,8 +4,8 @@ from os.path import basename
 from sim.report.page import Page, Table
 from sim.report.pages.common import latency_table, misses_table
 from sim.report.text import dollars, percent, seconds, span
-from sim.studies.hosted_run import Summary
-from sim.studies.score import Counters, Recorded
+from sim.studies.run.hosted import Summary
+from sim.studies.run.score import Counters, Recorded
 from sim.units import counted
 
 _APART = {"warm_start": "on a warm cache", "server_tools": "with server tools"}

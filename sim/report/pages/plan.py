@@ -1,8 +1,8 @@
 from sim.report.page import Item, Page, Table
 from sim.report.pages.fleet_run import describe_rejected
 from sim.report.text import dollars, options, percent, seconds
-from sim.studies.candidates import Candidate
 from sim.studies.plan import Headroom, PlanSummary
+from sim.studies.plan.candidates import Candidate
 
 
 def page(plan: PlanSummary) -> Page:

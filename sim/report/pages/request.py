@@ -1,9 +1,9 @@
-from sim.drift.remedies import REMEDIES
 from sim.report.page import Item, Page, Table
 from sim.report.pages.common import CAUSES
 from sim.report.pages.explain import where
 from sim.report.text import dollars, span
-from sim.studies.request_view import RequestView
+from sim.studies.explain.remedies import REMEDIES
+from sim.studies.explain.request import RequestView
 
 
 def page(view: RequestView) -> Page:

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from sim.trace.blocks import Prompt
+from sim.prompt.blocks import Prompt
 from sim.trace.builder import Builder, Call
 from sim.trace.readers.base import Fields, Reader
 from sim.trace.readers.mooncake import fits, misfit

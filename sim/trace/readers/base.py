@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from sim.errors import FieldError
 from sim.trace.builder import Builder
-from sim.trace.times import Time, parse_time
+from sim.trace.io.times import Time, parse_time
 
 Fields = dict[str, Raw]  # a record, decoded one level deep
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from sim.errors import FieldError, field_error
 from sim.trace.builder import Builder, Call
+from sim.trace.io.times import Time
 from sim.trace.readers.base import Fields, Reader
-from sim.trace.times import Time
 from sim.trace.usage import LoggedUsage, Name
 from sim.units import MICROS
 

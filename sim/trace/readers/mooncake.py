@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sim._core import HashLines
 from sim.errors import FieldError, InputError
 from sim.trace.builder import Builder, Call
+from sim.trace.io.times import FIRST_DATE_S
 from sim.trace.readers.base import Fields, Reader
-from sim.trace.times import FIRST_DATE_S
 from sim.trace.usage import Tokens
 from sim.units import MAX_TOKENS, MICROS
 

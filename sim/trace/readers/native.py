@@ -9,10 +9,10 @@ from msgspec import Struct, structs
 from xxhash import xxh3_64_intdigest
 
 from sim.errors import FieldError, shown
+from sim.prompt.blocks import JOINED, KINDS, MARKABLE, OPAQUE, REPLY, TIERS, Prompt, Refusal, check_markers, pack_block
 from sim.rules import Rules
-from sim.trace.blocks import JOINED, KINDS, MARKABLE, OPAQUE, REPLY, TIERS, Prompt, Refusal, check_markers, pack_block
 from sim.trace.builder import Call
-from sim.trace.native_format import Block, Line
+from sim.trace.native.format import Block, Line
 from sim.trace.readers.base import Fields, Reader
 from sim.trace.readers.mooncake import fits, misfit
 from sim.trace.usage import NO_USAGE

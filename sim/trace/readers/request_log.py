@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from sim.errors import field_error
-from sim.trace.bodies.body import Body
+from sim.prompt.bodies.body import Body
 from sim.trace.builder import Call
 from sim.trace.readers.base import Fields
 from sim.trace.readers.with_bodies import BodyReader

@@ -9,7 +9,7 @@ import msgspec
 
 from sim.errors import FieldError, shown
 from sim.trace.builder import Call
-from sim.trace.cells import as_count, as_seconds
+from sim.trace.io.cells import as_count, as_seconds
 from sim.trace.readers.base import Fields, Reader
 from sim.trace.usage import Lifetimes, LoggedUsage
 

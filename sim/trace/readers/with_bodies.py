@@ -1,8 +1,8 @@
 """What the readers of logs with request bodies share."""
 
 from sim.errors import FieldError
-from sim.trace.bodies import BodyEncoder
-from sim.trace.bodies.body import Body
+from sim.prompt.bodies import BodyEncoder
+from sim.prompt.bodies.body import Body
 from sim.trace.builder import Builder, Call
 from sim.trace.readers.base import Reader
 

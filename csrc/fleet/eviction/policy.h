@@ -1,0 +1,28 @@
+// An eviction policy ranks pages as they are used, and the pool evicts the lowest rank.
+#pragma once
+
+#include <optional>
+
+#include "tree/paths.h"
+
+namespace sim {
+
+struct Use {
+    int32_t request, from, to;    // pages (from, to] of its path
+    int64_t clock;                // counts uses
+    std::optional<int64_t> rank;  // none if they are new to the pool
+};
+
+struct Ranked {
+    int64_t rank;
+    int32_t to;  // it holds for the pages up to here, and the pool asks again for the rest
+};
+
+// One policy serves all the pools of a fleet, so what it knows of a page must be in the rank.
+struct Policy {
+    virtual ~Policy() = default;
+    virtual Ranked rank(const Use& use) const = 0;
+    virtual bool evicts_head_first() const { return false; }  // among pages of one rank
+};
+
+}  // namespace sim

@@ -1,0 +1,264 @@
+// Every prompt of a trace as one tree, with shared prefixes stored once.
+//
+// A node per block would make each request cost its length in pointer chasing. Instead, blocks that
+// first appeared together form a strand, which grows at its tip while nothing contradicts it. A prompt
+// is then its last node alone, and its path is a few runs: the head of one strand after another.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "tree/chunked.h"
+
+namespace sim {
+
+using Tokens = int64_t;
+using Micros = int64_t;
+
+// The prefix that ends `depth` blocks from the root, inside `strand`.
+struct Node {
+    int32_t strand;
+    int32_t depth;
+};
+
+// The blocks of `strand` at depths (from, to].
+struct Run {
+    int32_t strand;
+    int32_t from;
+    int32_t to;
+};
+
+enum Kind : uint8_t { kContent, kToolUse, kToolResult, kParameters };
+
+enum Flag : uint8_t {
+    kMarkable = 1,
+    kJoined = 2,  // shares the lookback position of the block before it
+    kReply = 4,   // written by the model
+    kOpaque = 8,  // its token count is a guess, as for a file given by reference
+};
+
+// A content block as a reader states it.
+struct Block {
+    uint64_t id;
+    double tokens;
+    uint64_t sketch;
+    uint8_t tier;
+    uint8_t kind;
+    uint8_t flags;
+};
+
+class PrefixTree {
+public:
+    // A content block's place in its prompt.
+    struct Content {
+        double stated_tokens;
+        Micros stated_at;
+        Tokens end;
+        uint64_t sketch;
+        int32_t position;
+        uint8_t tier, kind, flags;
+    };
+
+    // Starts a tree that shares nothing with the others. With `block_tokens`, its blocks are bare hashes
+    // of that size; with 0 they are content blocks.
+    Node add_root(int32_t block_tokens, bool joins_tool_runs) {
+        strands_.push_back({{-1, 0}, block_tokens, 0, joins_tool_runs, {}, {}});
+        return {size() - 1, 0};
+    }
+
+    Node insert_hashes(Node at, const uint64_t* ids, size_t count) {
+        size_t i = 0;
+        while (i < count && descend(at, ids[i])) ++i;
+        if (i == count) return at;
+        Strand& strand = grow(at, ids[i]);
+        strand.ids.insert(strand.ids.end(), ids + i, ids + count);
+        return {at.strand, strand.end()};
+    }
+
+    Node insert_blocks(Node at, const Block* blocks, size_t count, Micros time) {
+        size_t i = 0;
+        for (; i < count && descend(at, blocks[i].id); ++i) {
+            // The earliest request's count stands, whatever the order of the file.
+            Content& known = content(at);
+            restated_ |= known.stated_tokens != blocks[i].tokens;
+            if (time < known.stated_at) known.stated_at = time, known.stated_tokens = blocks[i].tokens;
+        }
+        if (i == count) return at;
+        int32_t place = position(at);
+        uint8_t previous = at.depth ? content(at).kind : uint8_t{kContent};
+        Strand& strand = grow(at, blocks[i].id);
+        for (; i < count; ++i) {
+            const Block& block = blocks[i];
+            bool in_run = strand.joins_tool_runs && block.kind == previous && block.kind != kContent;
+            place += !(in_run || block.flags & kJoined);
+            previous = block.kind;
+            strand.ids.push_back(block.id);
+            strand.contents.push_back(
+                {block.tokens, time, 0, block.sketch, place, block.tier, block.kind, block.flags});
+        }
+        return {at.strand, strand.end()};
+    }
+
+    // Fixes the size of the blocks of this prompt that have none yet, and returns the prompt's end offset.
+    // They keep their stated counts, or with `total` >= 0 share what it leaves: opaque blocks take up the
+    // difference if they can, since the estimate is far better for text.
+    Tokens fix_sizes(Node tip, Tokens total) {
+        if (block_tokens(tip)) return end(tip);
+        std::vector<Content*> fresh;
+        Node known = tip;
+        for (; known.depth && !sized(known); known = parent(known)) fresh.push_back(&content(known));
+        double text = 0, opaque = 0;
+        for (Content* block : fresh) (block->flags & kOpaque ? opaque : text) += block->stated_tokens;
+
+        const Tokens start = end(known);
+        double text_scale = 1, opaque_scale = 1;
+        if (total >= 0) {
+            auto room = static_cast<double>(std::max<Tokens>(total - start, 0));
+            if (opaque > 0 && room >= text) opaque_scale = (room - text) / opaque;
+            else if (text + opaque > 0) text_scale = opaque_scale = room / (text + opaque);
+        }
+        double offset = 0;
+        for (auto block = fresh.rbegin(); block != fresh.rend(); ++block) {
+            offset += (*block)->stated_tokens * ((*block)->flags & kOpaque ? opaque_scale : text_scale);
+            (*block)->end = start + std::llround(offset);
+        }
+        for (Node at = tip; at.strand >= 0; at = strands_[at.strand].parent)
+            strands_[at.strand].sized = std::max(strands_[at.strand].sized, at.depth);
+        return end(tip);
+    }
+
+    // The runs of a prompt, head first.
+    void path(Node tip, std::vector<Run>& runs) const {
+        runs.clear();
+        for (Node at = tip; at.strand >= 0; at = strands_[at.strand].parent)
+            runs.push_back({at.strand, strands_[at.strand].parent.depth, at.depth});
+        std::reverse(runs.begin(), runs.end());
+    }
+
+    Node ancestor(Node at, int32_t depth) const {
+        while (strands_[at.strand].parent.strand >= 0 && depth <= strands_[at.strand].parent.depth)
+            at = strands_[at.strand].parent;
+        return {at.strand, depth};
+    }
+
+    Node parent(Node at) const { return ancestor(at, at.depth - 1); }
+    Node fork(Node at) const { return strands_[at.strand].parent; }  // where its strand begins
+    int32_t block_tokens(Node at) const { return strands_[at.strand].block_tokens; }
+    int32_t size() const { return static_cast<int32_t>(strands_.size()); }
+    bool restated() const { return restated_; }
+    uint64_t id(Node at) const { return strands_[at.strand].ids[index(at)]; }
+    const Content& content(Node at) const { return strands_[at.strand].contents[index(at)]; }
+    int32_t position(Node at) const { return at.depth ? content(at).position : 0; }
+
+    // Tokens from the start of the prompt through this block. A hash counts as a whole block.
+    Tokens end(Node at) const {
+        if (int32_t each = block_tokens(at)) return Tokens{each} * at.depth;
+        return at.depth ? content(at).end : 0;
+    }
+
+    bool contains(Node at) const {
+        if (at.strand < 0 || at.strand >= size()) return false;
+        const Strand& strand = strands_[at.strand];
+        return at.depth <= strand.end() && at.depth >= strand.parent.depth + (strand.parent.strand >= 0);
+    }
+
+    // Passes every field to `io`, which reads or writes a plain value or a vector of them.
+    template <class Io>
+    void transfer(Io& io) {
+        size_t count = strands_.size();
+        io(count), io(branches_), io(restated_);
+        for (size_t i = 0; i < count; ++i) {
+            if (i == strands_.size()) strands_.push_back({});
+            Strand& s = strands_[i];
+            io(s.parent), io(s.block_tokens), io(s.sized), io(s.joins_tool_runs), io(s.ids), io(s.contents);
+        }
+    }
+
+private:
+    struct Strand {
+        Node parent;
+        int32_t block_tokens;
+        int32_t sized;  // blocks to this depth have their end offsets
+        bool joins_tool_runs;
+        std::vector<uint64_t> ids;
+        std::vector<Content> contents;
+
+        int32_t end() const { return parent.depth + static_cast<int32_t>(ids.size()); }
+    };
+
+    // A slot of the open-addressed table of branches. Its key, the fork and the first id, is in the strand itself,
+    // and `check` is enough of that key's hash to place the slot and to pass over most others unread.
+    struct Branch {
+        uint32_t check;
+        int32_t strand = -1;
+    };
+
+    // Identity is (parent, id), because some formats do not chain their hashes.
+    static uint32_t hash(Node at, uint64_t id) {
+        const uint64_t node = uint64_t(uint32_t(at.strand)) << 32 | uint32_t(at.depth);
+        const uint64_t mixed = (node * 0x9e3779b97f4a7c15 ^ id) * 0xbf58476d1ce4e5b9;
+        return uint32_t((mixed ^ mixed >> 32) * 0x94d049bb133111eb >> 32);
+    }
+
+    int32_t find_branch(Node at, uint64_t id) const {
+        const uint32_t check = hash(at, id);
+        for (size_t slot = check;; ++slot) {
+            const Branch& branch = branches_[slot & (branches_.size() - 1)];
+            if (branch.strand < 0) return -1;
+            if (branch.check != check) continue;
+            const Strand& strand = strands_[branch.strand];
+            if (strand.parent.strand == at.strand && strand.parent.depth == at.depth && strand.ids[0] == id)
+                return branch.strand;
+        }
+    }
+
+    void add_branch(Branch branch) {
+        if (2 * strands_.size() > branches_.size()) {
+            std::vector<Branch> old(4 * branches_.size());
+            old.swap(branches_);
+            for (const Branch& kept : old)
+                if (kept.strand >= 0) place(kept);
+        }
+        place(branch);
+    }
+
+    void place(Branch branch) {
+        size_t slot = branch.check;
+        while (branches_[slot & (branches_.size() - 1)].strand >= 0) ++slot;
+        branches_[slot & (branches_.size() - 1)] = branch;
+    }
+
+    size_t index(Node at) const { return at.depth - strands_[at.strand].parent.depth - 1; }
+    bool sized(Node at) const { return at.depth <= strands_[at.strand].sized; }
+    Content& content(Node at) { return strands_[at.strand].contents[index(at)]; }
+
+    bool descend(Node& at, uint64_t id) const {
+        const Strand& strand = strands_[at.strand];
+        if (at.depth >= strand.end() || strand.ids[at.depth - strand.parent.depth] != id) {
+            const int32_t branch = find_branch(at, id);
+            if (branch < 0) return false;
+            at.strand = branch;
+        }
+        ++at.depth;
+        return true;
+    }
+
+    // The strand that takes new blocks after `at`: its own at a tip, otherwise a new branch.
+    Strand& grow(Node& at, uint64_t first_id) {
+        const Strand& old = strands_[at.strand];
+        if (at.depth < old.end()) {
+            add_branch({hash(at, first_id), size()});
+            strands_.push_back({at, old.block_tokens, 0, old.joins_tool_runs, {}, {}});
+            at.strand = size() - 1;
+        }
+        return strands_[at.strand];
+    }
+
+    Chunked<Strand> strands_;
+    std::vector<Branch> branches_ = std::vector<Branch>(16);
+    bool restated_ = false;  // some block was given two sizes
+};
+
+}  // namespace sim

@@ -1,1 +1,0 @@
-"""Drift: where a prompt changed, and what kind of change it was."""

@@ -1,0 +1,1 @@
+"""An open model's shape: its layers, weights and KV cache."""

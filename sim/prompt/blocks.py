@@ -1,0 +1,88 @@
+"""A prompt without its text: packed blocks and markers. The layout is `Block` in csrc/tree/prefix_tree.h."""
+
+import struct
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Literal
+
+from msgspec import Struct
+
+from sim.rules import Rules
+
+_BLOCK = struct.Struct("=QdQBBB5x")  # id, tokens, sketch, tier, kind, flags
+pack_block, unpack_blocks = _BLOCK.pack, _BLOCK.iter_unpack
+
+TIERS = ("tools", "system", "messages")
+TOOLS, SYSTEM, MESSAGES = range(3)
+
+Kind = Literal["content", "tool_use", "tool_result", "parameters"]
+KINDS: tuple[Kind, ...] = ("content", "tool_use", "tool_result", "parameters")
+CONTENT, TOOL_USE, TOOL_RESULT, PARAMETERS = range(4)
+
+MARKABLE, JOINED, REPLY, OPAQUE = 1, 2, 4, 8
+
+Marker = tuple[int, bool]  # the number of blocks that it ends, and whether its TTL is the long one
+
+
+class Refusal(IntEnum):
+    """Why a request gets no answer."""
+
+    NONE = 0
+    LOGGED_ERROR = 1
+    TOO_MANY_MARKERS = 2
+    MISPLACED_MARKER = 3
+    BAD_PREWARM = 4
+    NO_AUTOMATIC_CACHING = 5
+    # Giving every marker one TTL mends the rest.
+    UNKNOWN_TTL = 6
+    TTL_ORDER = 7
+    TTL_CONFLICT = 8
+
+    @property
+    def reason(self) -> str:
+        return _REASONS[self]
+
+
+_REASONS = {
+    Refusal.LOGGED_ERROR: "the log shows an error",
+    Refusal.TOO_MANY_MARKERS: "too many markers",
+    Refusal.MISPLACED_MARKER: "a marker where none is allowed",
+    Refusal.BAD_PREWARM: "max_tokens 0 with an option that rules it out",
+    Refusal.NO_AUTOMATIC_CACHING: "automatic caching, which the platform lacks",
+    Refusal.UNKNOWN_TTL: "a TTL that is not offered",
+    Refusal.TTL_ORDER: "a long TTL after a short one",
+    Refusal.TTL_CONFLICT: "automatic caching at another TTL than the last block's marker",
+}
+
+
+class Prompt(Struct, gc=False):
+    blocks: bytes
+    markers: list[Marker]
+    refusal: Refusal = Refusal.NONE
+    estimated: bool = False  # the blocks' sizes are estimates, which recorded usage corrects
+    inferred: bool = False  # the blocks come from counters, and the markers only say what is cached
+    moved_tokens: int = 0  # taken out of the blocks by `client.normalize`, and sent after them
+
+
+def check_markers(asked: Sequence[tuple[int, bool | None]], depth: int, rules: Rules) -> tuple[list[Marker], Refusal]:
+    """The markers that the provider applies to a prompt of `depth` blocks, and whether it refuses them.
+
+    `asked` is in prompt order, with None for a TTL that is not offered.
+    """
+    if rules.mechanism == "prefix":
+        return [(depth, any(is_long for _, is_long in asked))], Refusal.NONE
+    by_depth = {at: bool(is_long) for at, is_long in asked}
+    if rules.excess_markers == "ignored":
+        return list(by_depth.items())[-rules.max_markers :], Refusal.NONE
+    ttls = [is_long for _, is_long in asked]
+    if len(asked) > rules.max_markers:
+        refusal = Refusal.TOO_MANY_MARKERS
+    elif None in ttls:
+        refusal = Refusal.UNKNOWN_TTL
+    elif len(set(asked)) > len(by_depth):
+        refusal = Refusal.TTL_CONFLICT
+    elif False in ttls and True in ttls[ttls.index(False) :]:
+        refusal = Refusal.TTL_ORDER
+    else:
+        refusal = Refusal.NONE
+    return list(by_depth.items()), refusal

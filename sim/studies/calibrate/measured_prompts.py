@@ -1,0 +1,91 @@
+"""Measured times to first token: a CSV of them, or any trace that recorded them."""
+
+import csv
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from sim.errors import FieldError, InputError
+from sim.hosted.replay import replay
+from sim.latency.fitting import PROMPT, Points
+from sim.scenario import Scenario
+from sim.trace.io.cells import as_count, as_seconds
+from sim.trace.io.sources import PathLike, find_sources, open_source
+from sim.trace.io.tables import SEPARATORS, table_rows
+from sim.trace.load import read_trace
+from sim.trace.trace import UNKNOWN
+from sim.units import MICROS
+
+_COLUMNS = {
+    "cached": "cached cachedtokens",
+    "new": "new newtokens",
+    "seconds": "seconds s ttfts ttftseconds latencys times",
+    "milliseconds": "ms milliseconds ttftms latencyms",
+}
+_MOST_TITLE_LINES = 20
+
+
+def recorded_prompts(path: PathLike) -> tuple[Points, str | None]:
+    """The points, and the hosted profile that a trace's model has by default. Raises InputError."""
+    if (points := _from_table(path)) is not None:
+        if not len(points):
+            raise InputError(f"{path}: the table has no rows")
+        return points, None
+    try:
+        trace = read_trace(path)
+    except InputError as error:
+        raise InputError(
+            f"{str(error).rstrip('.')}. Or give a CSV with the columns cached_tokens, new_tokens and seconds"
+        ) from None
+    rows = trace.requests
+    timed = (rows["recorded_ttft_us"] > 0) & (rows["refusal"] == 0) & ~rows["server_tools"]
+    if not timed.any():
+        raise InputError(f"{path}: no request has a recorded time to first token (ttft_s)")
+    if len(models := {trace.models[index].canonical for index in np.unique(rows["model"][timed])}) > 1:
+        raise InputError(f"{path}: a profile is of one model, and this has times of {', '.join(sorted(models))}")
+    read = np.where(rows["recorded_read"] == UNKNOWN, replay(trace, Scenario()).outcomes["read"], rows["recorded_read"])
+    points = np.empty(timed.sum(), PROMPT)
+    points["cached"], points["new"] = read[timed], (rows["prompt_tokens"] - read)[timed].clip(1)
+    points["seconds"] = rows["recorded_ttft_us"][timed] / MICROS
+    return points, trace.models[rows["model"][timed][0]].rules.latency_profile
+
+
+def _from_table(path: PathLike) -> Points | None:
+    sources = find_sources([path])
+    if len(sources) != 1 or sources[0].name == "-":
+        return None
+    with open_source(sources[0]) as opened:
+        for line, text in enumerate(islice(iter(lambda: opened.text.readline(4096), ""), _MOST_TITLE_LINES), 1):
+            if header := _header(text):
+                rows = table_rows(str(path), opened.text, header, line)
+                return np.array(list(_points(str(path), rows)), PROMPT)
+    return None
+
+
+def _column(header: str) -> str | None:
+    spelled = re.sub(r"[\W_]", "", header.lower())
+    return next((column for column, names in _COLUMNS.items() if spelled in names.split()), None)
+
+
+def _header(text: str) -> tuple[list[str], str] | None:
+    for separator in SEPARATORS:
+        names = [name.strip() for name in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
+        columns = sorted(filter(None, map(_column, names)))
+        if columns in (["cached", "new", "seconds"], ["cached", "milliseconds", "new"]):
+            return names, separator
+    return None
+
+
+def _points(path: str, rows: Iterator[tuple[int, dict[str, str]]]) -> Iterator[tuple[int, int, float]]:
+    for line, row in rows:
+        cells = {_column(header): (cell.strip(), header) for header, cell in row.items()}
+        time = cells.get("seconds") or cells["milliseconds"]
+        try:
+            cached, new, seconds = as_count(*cells["cached"]), as_count(*cells["new"]), as_seconds(*time)
+            if not new or not seconds:
+                raise FieldError(time[1] if new else cells["new"][1], "must be more than 0")
+        except FieldError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+        yield cached, new, seconds if "seconds" in cells else seconds / 1000

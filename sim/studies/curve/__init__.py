@@ -1,0 +1,182 @@
+"""The hit rate at every cache size and every TTL."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from msgspec import Struct, structs
+
+from sim import _core
+from sim.errors import InputError, shown
+from sim.figures import Ints
+from sim.fleet.hardware import GIB, Hardware
+from sim.fleet.serving import Serving
+from sim.model.config import find_shape
+from sim.progress import Progress, silent
+from sim.scenario import Scenario
+from sim.studies.curve.reuses import Reuses
+from sim.studies.run.rows import describe_counts
+from sim.trace.load import Traces, on_engine
+from sim.trace.pages import page_size, prompt_paths
+from sim.units import MICROS, Capacity, Count, Duration, counted, parse_option, parse_share
+
+_SHARES = (50, 90, 99)
+_TTLS_S = (10, 30, 60, 300, 900, 1800, 3600, 6 * 3600, 86_400)
+_FINE_POINTS = 120
+
+
+class AtCapacity(Struct, omit_defaults=True):
+    policy: str
+    tokens: int
+    hit_rate: float
+    hit_tokens: int
+    gib: float | None = None
+    gpu_seconds_saved: float | None = None
+
+
+class AtTtl(Struct, omit_defaults=True):
+    seconds: float
+    hit_rate: float
+    hit_tokens: int
+    mean_tokens: float  # held
+    peak_tokens: int
+    peak_gib: float | None = None
+
+
+class Curve(Struct, kw_only=True):
+    """The figures of `sim curve --json`. docs/results.md defines each."""
+
+    requests: int
+    prompt_tokens: int
+    ceiling: float
+    distinct_tokens: int
+    knee: AtCapacity | None
+    reaches: dict[str, AtCapacity]  # the least LRU size for a percentage of the ceiling
+    capacity: list[AtCapacity]
+    ttl: list[AtTtl]
+    lru_curve: list[tuple[int, float]]  # tokens and hit rate
+    ttl_curve: list[tuple[float, float, float]]  # seconds, hit rate and mean tokens held
+    assumptions: list[str]
+
+
+def curve(
+    traffic: Traces,
+    scenario: Scenario | None = None,
+    capacities: Iterable[object] = (),
+    ttls: Iterable[object] = (),
+    policies: Sequence[str] = ("lru",),
+    warmup: object = None,
+    progress: Progress = silent,
+) -> Curve:
+    """Capacities are tokens (`3M`) or, given a model, bytes (`64GiB`). `warmup` is `10m` or `20%`.
+
+    Raises InputError.
+    """
+    if unknown := [policy for policy in policies if policy not in _core.POLICIES]:
+        raise InputError(f"--policy {shown(unknown[0])}: expected {', '.join(_core.POLICIES)}")
+    sizes = [parse_option(Capacity, size, "--capacity") for size in capacities]
+    lives = [parse_option(Duration, ttl, "--ttl") for ttl in ttls]
+    trace, scenario = on_engine(traffic, scenario, "sglang", progress)  # whose page is one token
+    page_tokens = page_size(trace, scenario)
+    has_shape = scenario.latency.model or find_shape(scenario.model or "")
+    worth = _Worth(Serving.of(trace, scenario), scenario) if has_shape else None
+    progress("Finding reuses", 0, 0)
+    paths, times, sent = prompt_paths(trace, page_tokens), trace.requests["time_us"].copy(), trace.sent_tokens()
+    of_trace = [*trace.assumptions, *describe_counts(trace, sent > 0, billed=False)]
+    del trace  # its tree is most of the memory
+    reuses = Reuses(paths, page_tokens, times, sent, _warm_requests(times, warmup))
+    if not worth and any(size.in_bytes for size in sizes):
+        raise InputError("--capacity: a size in bytes needs a --model of known shape, such as llama-3.1-8b")
+
+    def at_capacity(policy: str, tokens: int) -> AtCapacity:
+        progress(f"Replaying {policy}", 0, 0)
+        pages = tokens // page_tokens
+        if policy == "lru" and not worth:
+            hit_tokens = int(reuses.lru_hits(pages))
+            return AtCapacity(policy, tokens, reuses.rate(hit_tokens), hit_tokens)
+        hits = reuses.by_request(policy, pages)
+        point = AtCapacity(policy, tokens, reuses.rate(hits.sum()), int(hits.sum()))
+        return worth.added(point, reuses.prompt, hits) if worth else point
+
+    def at_ttl(seconds: float) -> AtTtl:
+        (hits, mean), peak = by_ttl[seconds], reuses.peak_tokens(seconds)
+        return AtTtl(seconds, reuses.rate(hits), hits, mean, peak, worth.gib(peak) if worth else None)
+
+    most, span_s = reuses.least_for(1), reuses.span_us / MICROS
+    fine = np.unique(np.geomspace(1, max(most, 1), 8 * _FINE_POINTS).round().astype(np.int64))
+    chosen = [worth.tokens(size) if worth else int(size) for size in sizes] or _round_sizes(most * page_tokens)
+    fine_ttls = np.geomspace(1, max(span_s * 1.01, 10), _FINE_POINTS).tolist()
+    listed_ttls = list(map(float, lives or _TTLS_S[: bisect_right(_TTLS_S, span_s) + 1]))
+    by_ttl = dict(zip(fine_ttls + listed_ttls, reuses.at_ttls(fine_ttls + listed_ttls), strict=True))
+    shown_sizes = fine[fine * 1000 >= most][::-4][::-1]
+    return Curve(
+        requests=len(reuses.prompt),
+        prompt_tokens=reuses.prompt_tokens,
+        ceiling=reuses.rate(reuses.lru_hits(most)),
+        distinct_tokens=reuses.distinct_pages * page_tokens,
+        knee=at_capacity("lru", reuses.knee(fine) * page_tokens) if most else None,
+        reaches={
+            str(share): at_capacity("lru", reuses.least_for(share / 100) * page_tokens) for share in _SHARES if most
+        },
+        capacity=[at_capacity(policy, tokens) for policy in policies for tokens in chosen],
+        ttl=list(map(at_ttl, listed_ttls)),
+        lru_curve=[(pages * page_tokens, reuses.rate(reuses.lru_hits(pages))) for pages in shown_sizes.tolist()],
+        ttl_curve=[(seconds, reuses.rate(by_ttl[seconds][0]), by_ttl[seconds][1]) for seconds in fine_ttls],
+        assumptions=[
+            *of_trace,
+            f"One cache in pages of {counted(page_tokens, 'token')} serves requests one at a time, with no minimum.",
+            f"The first {counted(reuses.first, 'request')} warm it and are not counted."
+            if reuses.first
+            else "It starts cold, and every request counts (see --warmup).",
+            *(
+                worth.assumptions
+                if worth
+                else ["For GiB and GPU time, give a --model of known shape or a config.json."]
+            ),
+        ],
+    )
+
+
+class _Worth:
+    """Tokens as bytes and as GPU time, for a model of known shape."""
+
+    def __init__(self, serving: Serving, scenario: Scenario) -> None:
+        # The weights need not fit: only the time of a prefill is wanted.
+        hardware = Hardware.of(
+            serving, structs.replace(scenario, fleet=structs.replace(scenario.fleet, kv_tokens=Count(0)))
+        )
+        self._steps, self._gpus = hardware.steps(), hardware.tensor_parallel
+        self._bytes = serving.shape.kv_bytes_per_token(1, hardware.kv_element_bytes)
+        self.assumptions = [
+            f"A token of {serving.shape.name} takes {self._bytes:,} bytes. "
+            f"GPU time is of lone prefills on {self._gpus} x {hardware.gpu}."
+        ]
+
+    def gib(self, tokens: int) -> float:
+        return tokens * self._bytes / GIB
+
+    def tokens(self, size: Capacity) -> int:
+        return size // self._bytes if size.in_bytes else int(size)
+
+    def added(self, point: AtCapacity, prompt: Ints, hits: Ints) -> AtCapacity:
+        prompt, hits = prompt[hits > 0], hits[hits > 0]
+        saved = self._steps.seconds(0, prompt, 1) - self._steps.seconds(hits, prompt - hits, 1)
+        return structs.replace(point, gib=self.gib(point.tokens), gpu_seconds_saved=float(saved.sum()) * self._gpus)
+
+
+def _warm_requests(times: Ints, warmup: object) -> int:
+    if warmup is None:
+        return 0
+    if str(warmup).strip().endswith("%"):
+        count = round(len(times) * parse_share(str(warmup), "--warmup"))
+    else:
+        count = int(np.searchsorted(times, times[0] + parse_option(Duration, warmup, "--warmup").micros))
+    if count >= len(times):
+        raise InputError(f"--warmup {shown(warmup)} leaves no request to count")
+    return count
+
+
+def _round_sizes(most: int) -> list[int]:
+    """Up to seven of 1, 3, 10, 30 and so on, ending with the first that holds everything reused."""
+    sizes = [digit * 10**power for power in range(3, 16) for digit in (1, 3)]
+    return sizes[: bisect_left(sizes, most) + 1][-7:]

@@ -1,0 +1,1 @@
+"""From files to records and table rows, whatever format they then turn out to be in."""

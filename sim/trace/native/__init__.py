@@ -1,0 +1,1 @@
+"""The native trace, which is sim's own format."""
