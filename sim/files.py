@@ -1,11 +1,11 @@
-"""Reads settings files, and writes output files whole or not at all."""
+"""Reads settings files, and writes output files whole or not at all, and never over an input."""
 
 import json
 import os
 import shutil
 import tomllib
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,21 +18,26 @@ from sim.units import decode_unit
 
 MAX_SETTINGS_BYTES = 1 << 20
 
+PathLike = str | os.PathLike[str]
 T = TypeVar("T")
 
+_outputs: list[Path] = []  # of the command that this process runs; a library call reserves none
 
-def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+
+def read_toml(path: PathLike) -> dict[str, Any]:
     return _read_settings(path, tomllib.loads)
 
 
-def read_json(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_json(path: PathLike) -> dict[str, Any]:
     values = _read_settings(path, json.loads)
     if not isinstance(values, dict):
         raise InputError(f"{path}: expected a JSON object")
     return values
 
 
-def _read_settings(path: str | os.PathLike[str], parse: Callable[[str], T]) -> T:
+def _read_settings(path: PathLike, parse: Callable[[str], T]) -> T:
+    """Parse a small text file. Whatever is wrong with it becomes an InputError that names it."""
+    check_not_output(path)
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(MAX_SETTINGS_BYTES + 1)
@@ -66,26 +71,36 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def check_not_input(out: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
-    if out.exists() and any(os.path.exists(path) and out.samefile(path) for path in inputs):
-        raise InputError(f"{out}: this is an input of the run; write to another file")
+def reserve_outputs(paths: Sequence[Path]) -> None:
+    """Name the files that this process will write, so that `check_not_output` refuses them as inputs.
+
+    Raises InputError if one cannot be written, or two are the same file.
+    """
+    for index, path in enumerate(paths):
+        _check_regular_file(path)
+        if not os.access(_followed(path).parent, os.W_OK):
+            raise InputError(f"{path}: cannot write: its folder is missing or read-only")
+        if any(_followed(path) == _followed(earlier) for earlier in paths[:index]):
+            raise InputError(f"{path}: two outputs are the same file; give each its own")
+    _outputs[:] = paths
 
 
-def check_writable(path: Path) -> None:
-    if not os.access(path.resolve().parent, os.W_OK):
-        raise InputError(f"{path}: cannot write: its folder is missing or read-only")
+def check_not_output(source: PathLike | int) -> None:
+    """Raise InputError if this input, a path or a descriptor, is a reserved output under any name."""
+    for output in _outputs:
+        if os.path.exists(output) and os.path.exists(source) and os.path.samefile(output, source):
+            raise InputError(f"{output}: this is an input of the run; write to another file")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which takes the place of `path` if the block succeeds."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"{path}: cannot write: not a regular file")
+    _check_regular_file(path)
+    target = _followed(path)
     scratch = target.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
-        scratch.touch()
         try:
+            scratch.touch()
             if target.exists():
                 shutil.copymode(target, scratch)
             yield scratch
@@ -94,6 +109,16 @@ def replacing(path: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror or error}") from None
+
+
+def _followed(path: Path) -> Path:
+    """Where its links lead. `Path.resolve` would raise on a loop of them."""
+    return Path(os.path.realpath(path))
+
+
+def _check_regular_file(path: Path) -> None:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path}: cannot write: not a regular file")
 
 
 def write_lines(lines: Iterable[bytes], path: Path) -> int:

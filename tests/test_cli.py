@@ -122,7 +122,7 @@ def test_a_trace_is_replayed_only_under_the_model_that_it_was_read_for():
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
 def test_a_long_run_shows_progress_on_a_terminal():
     ours, theirs = os.openpty()
-    script = "import sim.cli as c; c.options._QUIET_S = 0; c.main()"
+    script = "from sim.cli import main, options; options._QUIET_S = 0; main()"
     done = subprocess.run(
         [sys.executable, "-c", script, "run", CRON, "--json"],
         stdout=subprocess.PIPE,

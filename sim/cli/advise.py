@@ -27,10 +27,11 @@ def advise(
       sim advise traces/cron-job.jsonl
       sim advise ~/.claude/projects --itpm 2M
     """
-    from sim.cli.output import check_report, show
+    from sim.cli.output import show
+    from sim.cli.paths import check_outputs
 
-    check_report(report, traces)
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
+    check_outputs(report=report, traces=traces, settings=[config], scenario=scenario)
     with progress_bar() as progress:
         result = sim.advise(traces, scenario, listed(itpm), scheduler, progress)
     show("advise", result, as_json, report)

@@ -1,4 +1,3 @@
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -36,16 +35,12 @@ def calibrate(
       sim calibrate --model llama-3.1-8b --out mine.json
       sim calibrate --from ttft.csv --model llama-3.1-8b --profile h100 --out tuned.json
     """
-    from sim.cli.output import check_report, show
-    from sim.files import check_not_input, check_writable
+    from sim.cli.output import show
+    from sim.cli.paths import check_outputs
     from sim.latency.profile import write_profile
 
-    names = (Path(f"profile{f'-{number}' * (number > 1)}.json") for number in count(1))
-    out = out or next(name for name in names if not name.exists())
-    inputs = [str(name) for name in (latencies, model) if name]
-    check_report(report, inputs)
-    check_not_input(out, inputs)
-    check_writable(out)
+    out = out or _free_name()
+    check_outputs(report=report, out=out, traces=[latencies] if latencies else [], settings=[model, profile])
     if latencies and backend:
         raise InputError("--backend times kernels, and --from does not. Calibrate first, then correct with --profile")
     if latencies:
@@ -58,3 +53,12 @@ def calibrate(
     write_profile(result.profile, out)
     result.assumptions.append(f"The profile is in {out}. Use it with sim run --profile {out}.")
     show("calibrate", result, as_json, report)
+
+
+def _free_name() -> Path:
+    """profile.json, or else profile-2.json and so on."""
+    path, number = Path("profile.json"), 1
+    while path.exists():
+        number += 1
+        path = Path(f"profile-{number}.json")
+    return path

@@ -40,16 +40,16 @@ def convert(
       sim convert ~/.claude/projects --out usage.jsonl.gz
       sim convert calls.jsonl --to mooncake --out blocks.jsonl
     """
-    from sim.files import check_not_input, write_lines
+    from sim.cli.paths import check_outputs
+    from sim.files import write_lines
     from sim.units import counted
 
+    scenario = sim.Scenario.load(config, set or (), model=model)
+    check_outputs(out=out, traces=traces, settings=[config], scenario=scenario)
     with progress_bar() as progress:
-        trace = sim.read_trace(traces, sim.Scenario.load(config, set or (), model=model), progress)
-    check_not_input(out, trace.files)
-    native = to == Format.native
-    written = write_lines(
-        sim.to_native(trace, key, keep_names) if native else sim.to_mooncake(trace, block_tokens), out
-    )
-    refused = f", leaving out {len(trace) - written:,} that were refused" * (written < len(trace))
+        trace = sim.read_trace(traces, scenario, progress)
+    lines = sim.to_native(trace, key, keep_names) if to == Format.native else sim.to_mooncake(trace, block_tokens)
+    written = write_lines(lines, out)
+    refused = f", leaving out {len(trace) - written:,} that were refused" if written < len(trace) else ""
     for sentence in [*trace.assumptions, f"Wrote {counted(written, 'request')} to {out}{refused}."]:
         print(printable(sentence), file=sys.stderr)

@@ -30,10 +30,11 @@ def curve(
       sim curve traces/support-bot.jsonl --model llama-3.1-70b
       sim curve traces/support-bot.jsonl --capacity 20k,50k --ttl 1m,5m --policy lru,fifo,optimal
     """
-    from sim.cli.output import check_report, show
+    from sim.cli.output import show
+    from sim.cli.paths import check_outputs
 
-    check_report(report, traces)
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
+    check_outputs(report=report, traces=traces, settings=[config], scenario=scenario)
     policies = [name.lower() for name in listed(policy)] or ["lru"]
     with progress_bar() as progress:
         result = sim.curve(traces, scenario, listed(capacity), listed(ttl), policies, warmup, progress)

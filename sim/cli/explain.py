@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import sim
+from sim.cli.exits import CheckFailedError
 from sim.cli.options import Config, Json, ModelName, Report, RulesName, Set, Traces, listed, progress_bar
 from sim.errors import InputError, shown
 
@@ -31,10 +32,11 @@ def explain(
       sim explain calls.jsonl --request 17
       sim explain calls.jsonl --fail-on drift,race
     """
-    from sim.cli.output import check_report, fail, show
+    from sim.cli.output import show
+    from sim.cli.paths import check_outputs
 
-    check_report(report, traces)
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
+    check_outputs(report=report, traces=traces, settings=[config], scenario=scenario)
     gated = _causes(listed(fail_on))
     if request is not None:
         if gated or report:
@@ -46,7 +48,7 @@ def explain(
         result = sim.explain(traces, scenario, show_text, progress)
     show("explain", result, as_json, report)
     if failed := [cause for cause in gated if cause in result.causes]:
-        fail(f"--fail-on: the trace has misses of {', '.join(failed)}")
+        raise CheckFailedError(f"--fail-on: the trace has misses of {', '.join(failed)}")
 
 
 def _causes(names: list[str]) -> list[str]:

@@ -4,24 +4,10 @@ import importlib
 import json
 import shlex
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import typer
-
-from sim.errors import InputError
-from sim.files import check_not_input, check_writable
-
-
-def check_report(report: Path | None, inputs: Iterable[str]) -> None:
-    """Before any long work."""
-    if report:
-        if report.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"--report {report}: expected a name that ends in .html")
-        check_not_input(report, inputs)
-        check_writable(report)
 
 
 def show(view: str, result: Any, as_json: bool, report: Path | None = None) -> None:
@@ -40,12 +26,6 @@ def show(view: str, result: Any, as_json: bool, report: Path | None = None) -> N
         from sim.report.terminal import print_page
 
         print_page(_page(view, summary), Console(highlight=False))
-
-
-def fail(reason: str) -> None:
-    """A check that the user asked for has failed."""
-    print(f"sim: {reason}", file=sys.stderr)
-    raise typer.Exit(1)
 
 
 def _page(view: str, summary: Any) -> Any:

@@ -21,11 +21,12 @@ def synth(
       sim synth traces/support-bot.toml --out bot.jsonl
       sim synth traces/cron-job.toml | sim run -
     """
-    from sim.files import check_not_input, write_lines
+    from sim.cli.paths import check_outputs
+    from sim.files import write_lines
 
+    check_outputs(out=out, settings=[workload])
     lines = sim.synthesize(workload, seed)
     if out:
-        check_not_input(out, [workload])
         write_lines(lines, out)
     else:
         sys.stdout.buffer.writelines(lines)
