@@ -25,10 +25,12 @@ _outputs: list[Path] = []  # of the command that this process runs; a library ca
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
+    """The tables of a settings file. Raises InputError if it is missing, too large or malformed."""
     return _read_settings(path, tomllib.loads)
 
 
 def read_json(path: PathLike) -> dict[str, Any]:
+    """The same for a file that holds one JSON object."""
     values = _read_settings(path, json.loads)
     if not isinstance(values, dict):
         raise InputError(f"{path}: expected a JSON object")

@@ -6,4 +6,4 @@ Progress = Callable[[str, int, int], None]  # stage, done, total (0 if unknown)
 
 
 def silent(stage: str, done: int, total: int) -> None:
-    pass
+    """The Progress that reports nothing."""

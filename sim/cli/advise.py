@@ -27,11 +27,16 @@ def advise(
       sim advise traces/cron-job.jsonl
       sim advise ~/.claude/projects --itpm 2M
     """
-    from sim.cli.output import show
+    from sim.cli.output import save_report, show
     from sim.cli.paths import check_outputs
+    from sim.report.views import advise as view
 
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
     check_outputs(report=report, traces=traces, settings=[config], scenario=scenario)
     with progress_bar() as progress:
         result = sim.advise(traces, scenario, listed(itpm), scheduler, progress)
-    show("advise", result, as_json, report)
+    if report:
+        from sim.studies.advise.series import advise_series
+
+        save_report(view.page(result.summary), view.charts(result.summary, advise_series(result)), report)
+    show(result.summary, view.page, as_json)

@@ -1,4 +1,7 @@
-"""The list of commands, and the options of `sim` itself."""
+"""The list of commands, and the options of `sim` itself.
+
+Every command's module is loaded to list it in `--help`, so each imports what it needs only when it runs.
+"""
 
 from typing import Annotated
 

@@ -35,9 +35,10 @@ def calibrate(
       sim calibrate --model llama-3.1-8b --out mine.json
       sim calibrate --from ttft.csv --model llama-3.1-8b --profile h100 --out tuned.json
     """
-    from sim.cli.output import show
+    from sim.cli.output import save_report, show
     from sim.cli.paths import check_outputs
     from sim.latency.profile import write_profile
+    from sim.report.views import calibrate as view
 
     out = out or _free_name()
     check_outputs(report=report, out=out, traces=[latencies] if latencies else [], settings=[model, profile])
@@ -52,7 +53,9 @@ def calibrate(
             result = sim.calibrate(model, backend, seconds, progress)
     write_profile(result.profile, out)
     result.assumptions.append(f"The profile is in {out}. Use it with sim run --profile {out}.")
-    show("calibrate", result, as_json, report)
+    if report:
+        save_report(view.page(result), view.charts(result), report)
+    show(result, view.page, as_json)
 
 
 def _free_name() -> Path:

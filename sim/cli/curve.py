@@ -30,12 +30,15 @@ def curve(
       sim curve traces/support-bot.jsonl --model llama-3.1-70b
       sim curve traces/support-bot.jsonl --capacity 20k,50k --ttl 1m,5m --policy lru,fifo,optimal
     """
-    from sim.cli.output import show
+    from sim.cli.output import save_report, show
     from sim.cli.paths import check_outputs
+    from sim.report.views import curve as view
 
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
     check_outputs(report=report, traces=traces, settings=[config], scenario=scenario)
     policies = [name.lower() for name in listed(policy)] or ["lru"]
     with progress_bar() as progress:
         result = sim.curve(traces, scenario, listed(capacity), listed(ttl), policies, warmup, progress)
-    show("curve", result, as_json, report)
+    if report:
+        save_report(view.page(result), view.charts(result), report)
+    show(result, view.page, as_json)

@@ -32,30 +32,41 @@ def explain(
       sim explain calls.jsonl --request 17
       sim explain calls.jsonl --fail-on drift,race
     """
-    from sim.cli.output import show
+    from sim.cli.output import save_report, show
     from sim.cli.paths import check_outputs
+    from sim.report.views import explain as view
 
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
     check_outputs(report=report, traces=traces, settings=[config], scenario=scenario)
-    gated = _causes(listed(fail_on))
+    failing_causes = _causes_named(listed(fail_on))
     if request is not None:
-        if gated or report:
+        if failing_causes or report:
             raise InputError("--fail-on and --report are of the whole trace, so they do not go with --request")
+        from sim.report.views.request import page
+
+        with_text = show_text or not as_json  # JSON tends to be stored, so it quotes the prompt only when asked
         with progress_bar() as progress:
-            view = sim.explain_request(traces, request, scenario, show_text or not as_json, progress)
-        return show("request", view, as_json)
+            explained = sim.explain_request(traces, request, scenario, with_text, progress)
+        show(explained, page, as_json)
+        return
     with progress_bar() as progress:
         result = sim.explain(traces, scenario, show_text, progress)
-    show("explain", result, as_json, report)
-    if failed := [cause for cause in gated if cause in result.causes]:
+    if report:
+        from sim.studies.explain.series import explain_series
+
+        save_report(view.page(result.summary), view.charts(result.summary, explain_series(result)), report)
+    show(result.summary, view.page, as_json)
+    if failed := [cause for cause in failing_causes if cause in result.causes]:
         raise CheckFailedError(f"--fail-on: the trace has misses of {', '.join(failed)}")
 
 
-def _causes(names: list[str]) -> list[str]:
+def _causes_named(names: list[str]) -> list[str]:
+    """The causes of misses that the values of --fail-on stand for, each once."""
     from sim._core import CAUSES
 
-    known = {cause: [cause] for cause in CAUSES[1:]}
-    known |= {"drift": [cause for cause in CAUSES if cause.endswith("_changed")], "any": list(CAUSES[1:])}
+    misses = [cause for cause in CAUSES if cause != "none"]
+    known = {cause: [cause] for cause in misses}
+    known |= {"drift": [cause for cause in misses if cause.endswith("_changed")], "any": misses}
     if unknown := [name for name in names if name.lower() not in known]:
         raise InputError(f"--fail-on {shown(unknown[0])}: expected one of {', '.join(known)}")
     return list(dict.fromkeys(cause for name in names for cause in known[name.lower()]))

@@ -33,11 +33,11 @@ Scheduler = Annotated[
     str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, not on local processes.")
 ]
 
-_QUIET_S = 0.7
+_QUIET_S = 0.7  # work that is over sooner shows no bar
 
 
 def listed(values: list[str] | None) -> list[str]:
-    """An option that can be repeated, or given a list with commas."""
+    """The items of an option that can be repeated, or given a list with commas."""
     return [item.strip() for value in values or () for item in value.split(",") if item.strip()]
 
 

@@ -1,32 +1,34 @@
-"""Shows a command's result."""
+"""Shows a command's result: on standard output, and as a report."""
 
-import importlib
 import json
 import shlex
 import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 
+from sim.report.chart import Chart
+from sim.report.page import Page
 
-def show(view: str, result: Any, as_json: bool, report: Path | None = None) -> None:
-    """`view` names a module in sim.report.pages, and one in sim.report.charts."""
-    summary = getattr(result, "summary", result)
-    if report:
-        from sim.report.html import write_report
+Summary = TypeVar("Summary")
 
-        charts = importlib.import_module(f"sim.report.charts.{view}").charts(result)
-        write_report(sys.argv[1], _page(view, summary), charts, shlex.join(["sim", *sys.argv[1:]]), report)
+
+def show(summary: Summary, page: Callable[[Summary], Page], as_json: bool) -> None:
+    """Print a summary as JSON, or as the page that its view makes of it."""
     if as_json:
         print(json.dumps(msgspec.to_builtins(summary), indent=2))
-    else:
-        from rich.console import Console
+        return
+    from rich.console import Console
 
-        from sim.report.terminal import print_page
+    from sim.report.terminal import print_page
 
-        print_page(_page(view, summary), Console(highlight=False))
+    print_page(page(summary), Console(highlight=False))
 
 
-def _page(view: str, summary: Any) -> Any:
-    return importlib.import_module(f"sim.report.pages.{view}").page(summary)
+def save_report(page: Page, charts: Sequence[Chart], path: Path) -> None:
+    """Write the report of the command that is running."""
+    from sim.report.html import write_report
+
+    write_report(sys.argv[1], page, charts, shlex.join(["sim", *sys.argv[1:]]), path)

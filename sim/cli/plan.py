@@ -45,11 +45,16 @@ def plan(
       sim plan traces/batch-eval.jsonl --model llama-3.1-8b --gpu h100,h200 --ttft p90=1s
       sim plan calls.jsonl --model qwen3-32b --ttft p99=5s --itl p90=40ms --set fleet.traffic_scale=3
     """
-    from sim.cli.output import show
+    from sim.cli.output import save_report, show
     from sim.cli.paths import check_outputs
+    from sim.report.views import plan as view
 
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules, profile=profile)
     check_outputs(report=report, traces=traces, settings=[config, *listed(gpu)], scenario=scenario)
     with progress_bar() as progress:
         result = sim.plan(traces, scenario, listed(gpu), listed(ttft), listed(itl), max_gpus, scheduler, progress)
-    show("plan", result, as_json, report)
+    if report:
+        from sim.studies.plan.series import plan_series
+
+        save_report(view.page(result.summary), view.charts(result.summary, plan_series(result)), report)
+    show(result.summary, view.page, as_json)

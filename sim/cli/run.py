@@ -1,11 +1,15 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Option
 
 import sim
 from sim.cli.exits import CheckFailedError
 from sim.cli.options import Config, Json, ModelName, ProfileName, Report, RulesName, Set, Traces, progress_bar
+
+if TYPE_CHECKING:
+    from sim.studies.run.fleet import FleetRun
+    from sim.studies.run.hosted import Run
 
 
 def run(
@@ -31,13 +35,12 @@ def run(
       sim run traces/support-bot.jsonl
       sim run logs/ --set client.ttl=1h --requests calls.csv
     """
-    from sim.cli.output import show
     from sim.cli.paths import check_outputs
     from sim.report.tables import check_table_path, write_table
     from sim.units import parse_share
 
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules, profile=profile)
-    least = parse_share(fail_under_hit_rate or "0", "--fail-under-hit-rate")
+    least_hit_rate = parse_share(fail_under_hit_rate or "0", "--fail-under-hit-rate")
     if requests:
         check_table_path(requests)
     check_outputs(report=report, out=requests, traces=traces, settings=[config], scenario=scenario)
@@ -45,6 +48,32 @@ def run(
         result = sim.run(traces, scenario, progress)
     if requests:
         write_table(result.requests(), requests)
-    show("fleet_run" if result.trace.on_engine else "hosted_run", result, as_json, report)
-    if result.summary.hit_rate < least:
-        raise CheckFailedError(f"the hit rate is {result.summary.hit_rate:.2%}, under {least:.2%}")
+    # Casts, since `isinstance` would import the kind of run that was not needed.
+    if result.trace.on_engine:
+        _show_fleet_run(cast("FleetRun", result), as_json, report)
+    else:
+        _show_hosted_run(cast("Run", result), as_json, report)
+    if result.summary.hit_rate < least_hit_rate:
+        raise CheckFailedError(f"the hit rate is {result.summary.hit_rate:.2%}, under {least_hit_rate:.2%}")
+
+
+def _show_hosted_run(result: "Run", as_json: bool, report: Path | None) -> None:
+    from sim.cli.output import save_report, show
+    from sim.report.views import hosted_run as view
+
+    if report:
+        from sim.studies.run.hosted_series import hosted_series
+
+        save_report(view.page(result.summary), view.charts(result.summary, hosted_series(result)), report)
+    show(result.summary, view.page, as_json)
+
+
+def _show_fleet_run(result: "FleetRun", as_json: bool, report: Path | None) -> None:
+    from sim.cli.output import save_report, show
+    from sim.report.views import fleet_run as view
+
+    if report:
+        from sim.studies.run.fleet_series import fleet_series
+
+        save_report(view.page(result.summary), view.charts(result.summary, fleet_series(result)), report)
+    show(result.summary, view.page, as_json)

@@ -1,15 +1,16 @@
 """A chart as Plotly takes it, and the colours, each of which means one thing in every report."""
 
 import html
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
+from datetime import datetime, timedelta
+from typing import Literal
 
 from sim.report.text import printable
 
-Spec = dict[str, Any]
+Spec = dict[str, object]  # a piece of Plotly's JSON
+Values = Sequence[float | str | None]
 
 # Paul Tol's schemes, which colour-blind readers can tell apart. What has no colour here is drawn in INK or FAINT.
 COLOURS = {
@@ -25,12 +26,18 @@ COLOURS = {
     "prompt changed": "#EE7733",
     "markers": "#44AA99",
     "unexplained": "#117733",
+    "new": "#E6E6E6",
 }
 INK, FAINT = "#1A1A1A", "#9A9A9A"
+
+_MARKER_CAUSES = ("below_minimum", "no_marker", "lookback", "longer_ttl", "rejected")
+_TIME_UNITS_S = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
 
 
 @dataclass
 class Chart:
+    """One figure of a report. It is left out if it has no series."""
+
     title: str
     caption: str
     series: Sequence[Spec]
@@ -40,18 +47,46 @@ class Chart:
     height: int = 320
 
 
+@dataclass(frozen=True)
+class Guide:
+    """A labelled line across a chart, such as a target or a capacity."""
+
+    name: str
+    axis: Literal["x", "y"]
+    at: float
+    on_log_axis: bool = False
+
+
+class TimeAxis:
+    """Dates if the trace has them, and else the time from its first request, in a unit that suits its span."""
+
+    def __init__(self, start: datetime | None, span_s: float) -> None:
+        self._start = start.replace(tzinfo=None) if start else None  # Plotly knows no time zones
+        unit = next((unit for unit, unit_s in _TIME_UNITS_S.items() if span_s >= 3 * unit_s), "seconds")
+        self._unit_s = _TIME_UNITS_S[unit]
+        self.spec = axis("time (UTC)", type="date") if start else axis(f"{unit} from the first request")
+
+    def at(self, times_s: Iterable[float]) -> Values:
+        """The places of these times from the first request."""
+        if self._start:
+            return [(self._start + timedelta(seconds=time_s)).isoformat() for time_s in times_s]
+        return [time_s / self._unit_s for time_s in times_s]
+
+    def width(self, duration_s: float) -> float:
+        """A duration in the unit of the axis, which for dates is the millisecond."""
+        return duration_s * 1000 if self._start else duration_s / self._unit_s
+
+
 def colour_name(cause: str) -> str:
-    """There are too many causes for a colour each."""
+    """The key in COLOURS for a cause of misses. There are too many causes for a colour each."""
     if cause.endswith("_changed"):
         return "prompt changed"
-    return (
-        "markers"
-        if cause in ("below_minimum", "no_marker", "lookback", "longer_ttl", "rejected")
-        else cause.replace("_", " ")
-    )
+    if cause in _MARKER_CAUSES:
+        return "markers"
+    return cause.replace("_", " ")
 
 
-def axis(title: str, **more: Any) -> Spec:
+def axis(title: str, **more: object) -> Spec:
     return {"title": {"text": title}, **more}
 
 
@@ -59,9 +94,11 @@ def share_axis(title: str) -> Spec:
     return axis(title, tickformat=".0%", hoverformat=".1%", rangemode="tozero")
 
 
-def log_axis(title: str, tickformat: str = ",~r") -> Spec:
+def log_axis(title: str, abbreviated: bool = False) -> Spec:
+    """Ticks at 1, 3, 10, 30 and so on. `abbreviated` writes 30,000 as 30k."""
     ticks = [digit * 10.0**power for power in range(-4, 13) for digit in (1, 3)]
-    return axis(title, type="log", tickvals=ticks, tickformat=tickformat, hoverformat=".3~" + tickformat[-1])
+    tickformat, hoverformat = ("~s", ".3~s") if abbreviated else (",~r", ".3~r")
+    return axis(title, type="log", tickvals=ticks, tickformat=tickformat, hoverformat=hoverformat)
 
 
 def duration_axis(title: str) -> Spec:
@@ -71,54 +108,47 @@ def duration_axis(title: str) -> Spec:
     )
 
 
-def line(name: str, x: Any, y: Any, colour: str = INK, dash: str = "solid", **more: Any) -> Spec:
-    return {
-        "type": "scatter",
-        "mode": "lines",
-        "name": name,
-        "x": x,
-        "y": y,
-        "line": {"color": colour, "dash": dash},
-        **more,
-    }
+def line(
+    name: str, x: Values, y: Values, colour: str = INK, dash: str = "solid", width: int | None = None, **more: object
+) -> Spec:
+    style: Spec = {"color": colour, "dash": dash}
+    if width is not None:
+        style["width"] = width
+    return {"type": "scatter", "mode": "lines", "name": name, "x": x, "y": y, "line": style, **more}
 
 
-def dots(name: str, x: Any, y: Any, colour: str = INK, symbol: str = "circle", size: int = 8, **more: Any) -> Spec:
+def dots(
+    name: str, x: Values, y: Values, colour: str = INK, symbol: str = "circle", size: int = 8, **more: object
+) -> Spec:
     marker = {"color": colour, "symbol": symbol, "size": size, "line": {"color": colour, "width": 1.5}}
     return {"type": "scatter", "mode": "markers", "name": name, "x": x, "y": y, "marker": marker, **more}
 
 
-def bars(name: str, x: Any, y: Any, colour: Any = None, **more: Any) -> Spec:
-    return {
-        "type": "bar",
-        "name": name,
-        "x": x,
-        "y": y,
-        "marker": {"color": COLOURS[name] if colour is None else colour},
-        **more,
-    }
+def bars(name: str, x: Values, y: Values, colour: str | list[str], **more: object) -> Spec:
+    """In one colour, or in one for each bar."""
+    return {"type": "bar", "name": name, "x": x, "y": y, "marker": {"color": colour}, **more}
 
 
-def rules(direction: str, marks: dict[str, float], logarithmic: bool = False) -> Spec:
-    """Labelled lines across a chart, at these values of x or of y."""
-    other = "y" if direction == "x" else "x"
-    spanning = {
-        f"{other}ref": "paper",
-        f"{other}0": 0,
-        f"{other}1": 1,
-        "line": {"color": INK, "dash": "dot", "width": 1},
-    }
-    anchored = {f"{other}ref": "paper", other: 1 if direction == "x" else 0.01, "showarrow": False, "yanchor": "bottom"}
-    return {
-        "shapes": [{"type": "line", f"{direction}0": at, f"{direction}1": at, **spanning} for at in marks.values()],
-        "annotations": [
-            {"text": name, direction: float(np.log10(at)) if logarithmic else at, **anchored}
-            for name, at in marks.items()
-        ],
-    }
+def guide_lines(*guides: Guide) -> Spec:
+    """The part of a layout that draws and labels these guides."""
+    shapes, labels = [], []
+    for guide in guides:
+        along, across = ("x", "y") if guide.axis == "x" else ("y", "x")
+        # In "paper" coordinates, 0 and 1 are the edges of the plot.
+        ends = {f"{along}0": guide.at, f"{along}1": guide.at, f"{across}ref": "paper", f"{across}0": 0, f"{across}1": 1}
+        shapes.append({"type": "line", "line": {"color": INK, "dash": "dot", "width": 1}, **ends})
+        # On a log axis, Plotly places a shape by its value but a label by the logarithm.
+        at = _logarithm(guide.at) if guide.on_log_axis else guide.at
+        place = {along: at, f"{across}ref": "paper", across: 1 if guide.axis == "x" else 0.01}
+        labels.append({"text": guide.name, "showarrow": False, "yanchor": "bottom", **place})
+    return {"shapes": shapes, "annotations": labels}
+
+
+def _logarithm(value: float) -> float | None:
+    return math.log10(value) if value > 0 else None
 
 
 def label(name: str, width: int = 30) -> str:
-    """Text from a log. Plotly would take tags in it for markup."""
+    """Text from a log, cut to `width` and escaped. Plotly would take tags in it for markup."""
     text = printable(name)
     return html.escape(text if len(text) <= width else text[: width - 1] + "\N{HORIZONTAL ELLIPSIS}", quote=False)

@@ -4,28 +4,26 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import msgspec
-import numpy as np
 
 from sim.files import replacing
 from sim.report.chart import Chart
 from sim.report.page import Item, Page, Table
 from sim.report.text import printable
 
-MOST_ROWS = 1000
+_MOST_ROWS = 1000
 
 
 def write_report(name: str, page: Page, charts: Sequence[Chart], command: str, path: Path) -> None:
-    """Raises InputError."""
+    """Write the report of `sim <name>`, ending with the `command` that made it. Raises InputError if it cannot."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sim.report"),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
+        finalize=_printable_if_plain_text,
     )
     drawn = [chart for chart in charts if chart.series]
     text = environment.get_template("report.html").render(
@@ -34,8 +32,8 @@ def write_report(name: str, page: Page, charts: Sequence[Chart], command: str, p
         items=[section for section in page.sections if isinstance(section, Item)],
         tables=[section for section in page.sections if isinstance(section, Table) and (section.rows or section.notes)],
         charts=drawn,
-        specs=msgspec.json.decode(msgspec.json.encode(drawn, enc_hook=_plain)),
-        most_rows=MOST_ROWS,
+        specs=msgspec.json.decode(msgspec.json.encode(drawn)),  # by way of JSON, which has null for NaN
+        most_rows=_MOST_ROWS,
         command=command,
         version=version("prefixsim"),
         plotly=files("plotly").joinpath("package_data/plotly.min.js").read_text(encoding="utf-8"),
@@ -44,5 +42,6 @@ def write_report(name: str, page: Page, charts: Sequence[Chart], command: str, p
         scratch.write_text(text, encoding="utf-8")
 
 
-def _plain(value: Any) -> Any:
-    return np.asarray(value).tolist()
+def _printable_if_plain_text(value: object) -> object:
+    """Jinja's Markup, which holds the scripts, is a subclass of str and must pass untouched."""
+    return printable(value) if type(value) is str else value

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Table:
+    """It is left out if it has neither rows nor notes."""
+
     header: Sequence[str]  # its first cell names the table
     rows: Sequence[Sequence[str]]
-    text_columns: Sequence[int] = (0,)
+    text_columns: Sequence[int] = (0,)  # aligned to the left, and the rest to the right
     notes: Sequence[str] = ()
     most_rows: int = 1000  # in the terminal
 

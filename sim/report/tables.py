@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from sim.errors import InputError
 from sim.files import replacing
 
+if TYPE_CHECKING:
+    import pyarrow
 
-def as_table(records: Sequence[Any]) -> Any:
+
+def as_table(records: Sequence[object]) -> "pyarrow.Table":
     """A list from a result as a PyArrow table, with a row for each item."""
     import pyarrow as pa
 
@@ -18,24 +21,25 @@ def as_table(records: Sequence[Any]) -> Any:
 
 
 def check_table_path(path: Path) -> None:
+    """Raise InputError unless the suffix names a format that `write_table` knows."""
     if path.suffix.lower() not in _WRITERS:
         raise InputError(f"{path}: expected a name that ends in {', '.join(_WRITERS)}")
 
 
-def write_table(table: Any, path: Path) -> None:
+def write_table(table: "pyarrow.Table", path: Path) -> None:
     """Write a PyArrow table in the format that the suffix names. Raises InputError."""
     check_table_path(path)
     with replacing(path) as scratch:
         _WRITERS[path.suffix.lower()](table, scratch)
 
 
-def _jsonl(table: Any, path: Path) -> None:
+def _write_jsonl(table: "pyarrow.Table", path: Path) -> None:
     with path.open("wb") as file:
         for batch in table.to_batches(10_000):
             file.write(msgspec.json.Encoder().encode_lines(batch.to_pylist()))
 
 
-def _csv(table: Any, path: Path) -> None:
+def _write_csv(table: "pyarrow.Table", path: Path) -> None:
     import pyarrow as pa
     from pyarrow import compute, csv
 
@@ -47,10 +51,10 @@ def _csv(table: Any, path: Path) -> None:
     csv.write_csv(table, path, csv.WriteOptions(quoting_header="none"))
 
 
-def _parquet(table: Any, path: Path) -> None:
+def _write_parquet(table: "pyarrow.Table", path: Path) -> None:
     from pyarrow import parquet
 
     parquet.write_table(table, path)
 
 
-_WRITERS = {".jsonl": _jsonl, ".csv": _csv, ".parquet": _parquet}
+_WRITERS = {".jsonl": _write_jsonl, ".csv": _write_csv, ".parquet": _write_parquet}

@@ -1,5 +1,6 @@
 """Lays out a Page in the terminal."""
 
+import sys
 import textwrap
 from collections.abc import Sequence
 
@@ -13,7 +14,7 @@ from sim.report.text import printable
 
 def print_page(page: Page, console: Console) -> None:
     for index, sentence in enumerate(page.answer):
-        console.print(Text(printable(sentence), "" if index else "bold"))
+        console.print(Text(printable(sentence), "bold" if index == 0 else ""))
     for section in page.sections:
         if isinstance(section, Item):
             console.print()
@@ -46,9 +47,10 @@ def _print_table(section: Table, console: Console) -> None:
 
 
 def _print_labelled(lines: Sequence[tuple[str, str]], console: Console) -> None:
+    """Labels in one column, and the text of each wrapped in a second."""
     indent = max((len(label) for label, _ in lines), default=0) + 1
     for label, text in lines:
-        # Options stay on one line, so that they can be copied.
-        width = len(text) * 10 if text.startswith(("--", "sim ")) else max(console.width - indent, 20)
+        is_command = text.startswith(("--", "sim "))  # which stays on one line, so that it can be copied
+        width = sys.maxsize if is_command else max(console.width - indent, 20)
         wrapped = ("\n" + " " * indent).join(textwrap.wrap(printable(text), width, break_on_hyphens=False))
         console.print(Text.assemble((label.ljust(indent), "dim"), wrapped), soft_wrap=True)

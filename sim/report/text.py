@@ -1,4 +1,4 @@
-"""Figures and names as the terminal shows them."""
+"""Figures and names as the terminal and reports show them."""
 
 import shlex
 
@@ -13,8 +13,19 @@ def dollars(amount: float | None, beside: float | None = None) -> str:
     if amount is None:
         return "-"
     scale = abs(amount if beside is None else beside)
-    places = 6 if 0 < scale < 0.001 else 4 if 0 < scale < 1 else 2
-    return f"{'-' * (round(amount, places) < 0)}${abs(amount):,.{places}f}"
+    if 0 < scale < 0.001:
+        places = 6
+    elif 0 < scale < 1:
+        places = 4
+    else:
+        places = 2
+    sign = "-" if round(amount, places) < 0 else ""
+    return f"{sign}${abs(amount):,.{places}f}"
+
+
+def cents(amount: float | None) -> str:
+    """Dollars to the cent, however few."""
+    return dollars(amount, beside=1)
 
 
 def percent(share: float | None) -> str:
@@ -22,7 +33,9 @@ def percent(share: float | None) -> str:
 
 
 def seconds(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.{3 if abs(value) < 1 else 2}f} s"
+    if value is None:
+        return "-"
+    return f"{value:,.3f} s" if abs(value) < 1 else f"{value:,.2f} s"
 
 
 def figure(value: float) -> str:
@@ -31,19 +44,22 @@ def figure(value: float) -> str:
 
 
 def tokens(count: float) -> str:
-    """To three figures."""
+    """To three figures, such as 12.5k."""
     for suffix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if count >= size * 0.9995:
-            return f"{float(f'{count / size:.3g}'):,g}{suffix}"
+        if count >= size * 0.9995:  # what rounds up to 1000k is 1M
+            rounded = float(f"{count / size:.3g}")
+            return f"{rounded:,g}{suffix}"
     return f"{count:.0f}"
 
 
 def span(duration_s: float) -> str:
+    """In the largest unit of which there are at least two."""
     for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if duration_s >= 2 * size:
             return f"{duration_s / size:,.1f} {unit}"
     return f"{duration_s:.3g} s"
 
 
-def options(settings: list[str]) -> str:
+def set_options(settings: list[str]) -> str:
+    """`key=value` settings as options to paste into a shell."""
     return " ".join(f"--set {shlex.quote(setting)}" for setting in settings)

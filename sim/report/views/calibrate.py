@@ -1,7 +1,19 @@
+"""`sim calibrate`."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
 from sim.latency.profile import DeviceProfile
+from sim.report.chart import FAINT, Chart, dots, line, log_axis
 from sim.report.page import Page, Table
 from sim.report.text import percent, seconds
-from sim.studies.calibrate import Calibration
+
+if TYPE_CHECKING:
+    from sim.studies.calibrate import Calibration, Series
+
+_MOST_POINTS_DRAWN = 3000
 
 
 def page(result: Calibration) -> Page:
@@ -25,6 +37,32 @@ def page(result: Calibration) -> Page:
             ("a million cached tokens", seconds(profile.read_s)),
         ]
     first_tokens = [[f"{cached:,}", f"{new:,}", seconds(ttft_s)] for cached, new, ttft_s in result.examples]
-    tables = [Table(["Fitted", ""], rates), Table(["Cached tokens", "new", "first token"], first_tokens, ())]
+    tables = [
+        Table(["Fitted", ""], rates),
+        Table(["Cached tokens", "new", "first token"], first_tokens, text_columns=()),
+    ]
     figures = [(f"Error on {what}", percent(series.error)) for what, series in result.series.items()]
     return Page(answer, tables, result.assumptions, figures)
+
+
+def charts(result: Calibration) -> list[Chart]:
+    return [_fit_chart(what, series) for what, series in result.series.items()]
+
+
+def _fit_chart(what: str, series: Series) -> Chart:
+    step = math.ceil(len(series.sizes) / _MOST_POINTS_DRAWN)
+    names = [", ".join(f"{count:,} {name}" for name, count in sizes.items()) for sizes in series.sizes[::step]]
+    measured_ms = [1000 * time_s for time_s in series.measured_s[::step]]
+    fitted_ms = [1000 * time_s for time_s in series.predicted_s[::step]]
+    ends = [min(measured_ms), max(measured_ms)]
+    return Chart(
+        title=f"Measured against fitted: {what}",
+        caption="Each point as predicted by a fit that did not see it.",
+        series=[
+            line("exact", ends, ends, FAINT, "dot"),
+            dots(what, measured_ms, fitted_ms, symbol="circle-open", text=names),
+        ],
+        x=log_axis("measured, in milliseconds"),
+        y=log_axis("fitted, in milliseconds"),
+        height=400,
+    )

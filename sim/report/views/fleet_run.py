@@ -1,0 +1,109 @@
+"""`sim run` on a fleet."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from sim.report.chart import COLOURS, FAINT, INK, Chart, Guide, TimeAxis, axis, guide_lines, line
+from sim.report.page import Page, Table
+from sim.report.text import dollars, figure, percent, seconds, span
+from sim.report.views.common import first_tokens_chart, latency_table, misses_table, time_axis, token_shares_chart
+from sim.units import counted
+
+if TYPE_CHECKING:
+    from sim.studies.run.fleet import FleetSummary
+    from sim.studies.run.fleet_series import FleetSeries
+
+
+def page(summary: FleetSummary) -> Page:
+    answer = [
+        f"{counted(summary.requests, 'request')} over {span(summary.duration_s)} on {summary.fleet}: "
+        f"{percent(summary.hit_rate)} hit, and p90 to first token is {seconds(summary.ttft_s.p90)}."
+    ]
+    if summary.overloaded:
+        answer.append(f"This fleet is overloaded: p99 in the queue is {seconds(summary.queue_s.p99)}. Try sim plan.")
+    answer += describe_rejected(summary.rejected)
+    figures = [
+        ("Hit rate", percent(summary.hit_rate)),
+        ("p90 first token", seconds(summary.ttft_s.p90)),
+        ("Mean between tokens", seconds(summary.inter_token_s.mean)),
+        ("An hour", dollars(summary.cost_per_hour)),
+    ]
+    return Page(answer, _tables(summary), summary.assumptions, figures)
+
+
+def charts(summary: FleetSummary, series: FleetSeries) -> list[Chart]:
+    time = time_axis(series.period)
+    return [
+        _memory_chart(summary, time),
+        _queue_chart(summary, time),
+        token_shares_chart(series.token_shares, series.period),
+        first_tokens_chart(series.first_tokens),
+    ]
+
+
+def describe_rejected(rejected: dict[str, int]) -> list[str]:
+    """A sentence for each limit that some requests are too large for."""
+    return [
+        f"Refused: {counted(count, 'request')} that cannot fit the {what}." for what, count in rejected.items() if count
+    ]
+
+
+def _tables(summary: FleetSummary) -> list[Table]:
+    tiers = summary.hit_rate_by_tier
+    requests, output, hours = map(figure, (summary.requests_per_s, summary.output_tokens_per_s, summary.gpu_hours))
+    totals = [
+        ["hit rate", f"{percent(tiers['gpu'])} on the GPU, {percent(tiers['host'])} from host memory"],
+        ["throughput", f"{requests} requests and {output} output tokens a second"],
+        ["busy", f"{percent(summary.busy)} of the time"],
+        ["KV in use", f"at most {summary.peak_kv_tokens:,} of a replica's {summary.kv_tokens:,} tokens"],
+        [
+            "computed again",
+            f"{summary.duplicated_prefill_tokens:,} tokens; {counted(summary.preemptions, 'preemption')}",
+        ],
+        ["rental", f"{hours} GPU-hours, {dollars(summary.cost)} ({dollars(summary.cost_per_hour)} an hour)"],
+    ]
+    times = {
+        "first token": summary.ttft_s,
+        "in the queue": summary.queue_s,
+        "between tokens": summary.inter_token_s,
+        "whole call": summary.total_s,
+        "turn held back": summary.turn_slip_s,
+    }
+    return [
+        Table(["Fleet", ""], totals, text_columns=(0, 1)),
+        latency_table(times),
+        misses_table(summary.causes, summary.cost),
+    ]
+
+
+def _memory_chart(summary: FleetSummary, time: TimeAxis) -> Chart:
+    moments = summary.timeline
+    x = time.at(moment.time_s for moment in moments)
+    in_use, cached = [moment.in_use_tokens for moment in moments], [moment.cached_tokens for moment in moments]
+    return Chart(
+        title="GPU memory over time",
+        caption=f"On {summary.fleet}, at {len(moments):,} instants.",
+        series=[
+            line("running requests", x, in_use, INK, stackgroup="memory"),
+            line("cached for reuse", x, cached, COLOURS["read"], stackgroup="memory"),
+        ],
+        x=time.spec,
+        y=axis("KV tokens", tickformat="~s"),
+        layout=guide_lines(Guide("capacity", "y", summary.kv_tokens * summary.replicas)),
+    )
+
+
+def _queue_chart(summary: FleetSummary, time: TimeAxis) -> Chart:
+    moments = summary.timeline
+    x = time.at(moment.time_s for moment in moments)
+    return Chart(
+        title="Queueing over time",
+        caption="A queue that keeps growing is overload.",
+        series=[
+            line("running", x, [moment.running for moment in moments], FAINT),
+            line("waiting", x, [moment.waiting for moment in moments], INK),
+        ],
+        x=time.spec,
+        y=axis("requests", rangemode="tozero"),
+    )
