@@ -193,18 +193,19 @@ def _connect(address: str) -> Iterator["distributed.Client"]:
         client = distributed.Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"--scheduler {shown(address)}: {error}") from None
-    dask_log = logging.getLogger("distributed.client")
-    dask_log.addFilter(_has_no_traceback)
+    with _silenced("distributed.client"), _silenced("distributed.batched"), client:
+        yield client
+
+
+@contextmanager
+def _silenced(logger_name: str) -> Iterator[None]:
+    """Dask logs tracebacks for a lost scheduler, which `_Cluster` reports in a line."""
+    logger = logging.getLogger(logger_name)
+    was_disabled, logger.disabled = logger.disabled, True
     try:
-        with client:
-            yield client
+        yield
     finally:
-        dask_log.removeFilter(_has_no_traceback)
-
-
-def _has_no_traceback(record: logging.LogRecord) -> bool:
-    """Dask logs one for a lost scheduler, which `_Cluster` reports in a line."""
-    return not record.exc_info
+        logger.disabled = was_disabled
 
 
 class _Cluster:

@@ -319,9 +319,9 @@ def test_losing_every_worker_is_said_and_then_ends_with_2(local):
 def test_losing_the_scheduler_ends_with_2(local):
     with planning_on(local.scheduler_address) as process:
         local.close()
-        (message,) = process.communicate("\n", timeout=60)[1].splitlines()
-    assert process.returncode == 2
-    assert "the scheduler is lost" in message
+        errors = process.communicate("\n", timeout=60)[1]
+    assert (process.returncode, len(errors.splitlines())) == (2, 1), errors
+    assert "the scheduler is lost" in errors
 
 
 # Outputs and inputs
