@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 import sim
-from sim.cli.options import Config, ModelName, Set, Traces, progress_bar
+from sim.cli.options import Config, ModelName, Scheduler, Set, Traces, progress_bar
 from sim.report.text import printable
 
 
@@ -28,10 +28,18 @@ def convert(
         ),
     ] = None,
     keep_names: Annotated[bool, Option("--keep-names", help="Do not hash sessions, routes and workspaces.")] = False,
+    whole_prompts: Annotated[
+        bool,
+        Option(
+            "--whole-prompts",
+            help="Write every prompt in full, so that each line stands alone; long conversations make this large.",
+        ),
+    ] = False,
     block_tokens: Annotated[int | None, Option(min=1, max=1 << 20, help="Block size for --to mooncake.")] = None,
     model: ModelName = None,
     config: Config = None,
     set: Set = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Turn any log into a trace with no text in it, safe to share.
 
@@ -47,8 +55,11 @@ def convert(
     scenario = sim.Scenario.load(config, set or (), model=model)
     check_outputs(out=out, traces=traces, settings=[config], scenario=scenario)
     with progress_bar() as progress:
-        trace = sim.read_trace(traces, scenario, progress)
-    lines = sim.to_native(trace, key, keep_names) if to == Format.native else sim.to_mooncake(trace, block_tokens)
+        trace = sim.read_trace(traces, scenario, scheduler=scheduler, progress=progress)
+    if to == Format.native:
+        lines = sim.to_native(trace, key, keep_names, whole_prompts=whole_prompts)
+    else:
+        lines = sim.to_mooncake(trace, block_tokens)
     written = write_lines(lines, out)
     refused = f", leaving out {len(trace) - written:,} that were refused" if written < len(trace) else ""
     for sentence in [*trace.assumptions, f"Wrote {counted(written, 'request')} to {out}{refused}."]:

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 import sim
-from sim.cli.options import Config, Json, ModelName, Report, RulesName, Set, Traces, listed, progress_bar
+from sim.cli.options import Config, Json, ModelName, Report, RulesName, Scheduler, Set, Traces, listed, progress_bar
 
 
 def curve(
@@ -22,6 +22,7 @@ def curve(
     rules: RulesName = None,
     config: Config = None,
     set: Set = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """The hit rate at every cache size and every TTL.
 
@@ -38,7 +39,9 @@ def curve(
     check_outputs(report=report, traces=traces, settings=[config], scenario=scenario)
     policies = [name.lower() for name in listed(policy)] or ["lru"]
     with progress_bar() as progress:
-        result = sim.curve(traces, scenario, listed(capacity), listed(ttl), policies, warmup, progress)
+        result = sim.curve(
+            traces, scenario, listed(capacity), listed(ttl), policies, warmup, scheduler=scheduler, progress=progress
+        )
     if report:
         save_report(view.page(result), view.charts(result), report)
     show(result, view.page, as_json)

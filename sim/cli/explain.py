@@ -4,7 +4,7 @@ from typer import Option
 
 import sim
 from sim.cli.exits import CheckFailedError
-from sim.cli.options import Config, Json, ModelName, Report, RulesName, Set, Traces, listed, progress_bar
+from sim.cli.options import Config, Json, ModelName, Report, RulesName, Scheduler, Set, Traces, listed, progress_bar
 from sim.errors import InputError, shown
 
 
@@ -23,6 +23,7 @@ def explain(
     rules: RulesName = None,
     config: Config = None,
     set: Set = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Why did it miss, and where exactly did the prompt change?
 
@@ -46,11 +47,13 @@ def explain(
 
         with_text = show_text or not as_json  # JSON tends to be stored, so it quotes the prompt only when asked
         with progress_bar() as progress:
-            explained = sim.explain_request(traces, request, scenario, with_text, progress)
+            explained = sim.explain_request(
+                traces, request, scenario, with_text, scheduler=scheduler, progress=progress
+            )
         show(explained, page, as_json)
         return
     with progress_bar() as progress:
-        result = sim.explain(traces, scenario, show_text, progress)
+        result = sim.explain(traces, scenario, show_text, scheduler=scheduler, progress=progress)
     if report:
         from sim.studies.explain.series import explain_series
 

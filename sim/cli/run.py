@@ -5,7 +5,18 @@ from typer import Option
 
 import sim
 from sim.cli.exits import CheckFailedError
-from sim.cli.options import Config, Json, ModelName, ProfileName, Report, RulesName, Set, Traces, progress_bar
+from sim.cli.options import (
+    Config,
+    Json,
+    ModelName,
+    ProfileName,
+    Report,
+    RulesName,
+    Scheduler,
+    Set,
+    Traces,
+    progress_bar,
+)
 
 if TYPE_CHECKING:
     from sim.studies.run.fleet import FleetRun
@@ -27,6 +38,7 @@ def run(
     profile: ProfileName = None,
     config: Config = None,
     set: Set = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """What does this traffic read, write, cost and wait?
 
@@ -45,7 +57,7 @@ def run(
         check_table_path(requests)
     check_outputs(report=report, out=requests, traces=traces, settings=[config], scenario=scenario)
     with progress_bar() as progress:
-        result = sim.run(traces, scenario, progress)
+        result = sim.run(traces, scenario, scheduler=scheduler, progress=progress)
     if requests:
         write_table(result.requests(), requests)
     # Casts, since `isinstance` would import the kind of run that was not needed.
