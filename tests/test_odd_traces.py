@@ -15,6 +15,11 @@ from support import SONNET, trace_file
 import sim
 from sim.hosted.rewriting import KEEPS
 from sim.report.terminal import print_page
+from sim.studies.advise.series import advise_series
+from sim.studies.explain.series import explain_series
+from sim.studies.plan.series import plan_series
+from sim.studies.run.fleet_series import fleet_series
+from sim.studies.run.hosted_series import hosted_series
 
 SIZES = {"a": 0, "b": 1, "c": 3000, "d": 1500, "e": 150_000}
 BLOCKS = st.builds(
@@ -51,6 +56,13 @@ STUDIES = {
     "curve": (sim.curve, ["model=llama-3.1-8b"]),
     "plan": (sim.plan, ["fleet.tensor_parallel=1", "fleet.dram_gib=0"]),
 }
+SERIES = {
+    "hosted_run": hosted_series,
+    "fleet_run": fleet_series,
+    "explain": explain_series,
+    "advise": advise_series,
+    "plan": plan_series,
+}
 
 
 @pytest.mark.parametrize("view", STUDIES)
@@ -62,6 +74,8 @@ def test_no_crash_and_no_nan(view, lines):
         result = study(path, sim.Scenario.load(set=changes))
     summary, screen = getattr(result, "summary", result), io.StringIO()
     json.dumps(msgspec.to_builtins(summary), allow_nan=False)
-    print_page(importlib.import_module(f"sim.report.pages.{view}").page(summary), Console(file=screen))
+    module = importlib.import_module(f"sim.report.views.{view}")
+    print_page(module.page(summary), Console(file=screen))
     assert "nan" not in screen.getvalue().split()
-    assert importlib.import_module(f"sim.report.charts.{view}").charts(result)
+    charts = module.charts(summary, SERIES[view](result)) if view in SERIES else module.charts(summary)
+    assert msgspec.json.decode(msgspec.json.encode(charts))
