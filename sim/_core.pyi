@@ -1,5 +1,6 @@
 """The C++ data structures. A node is an opaque integer that names one prefix in one tree."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,7 @@ MARKER: np.dtype[np.void]
 REQUEST: np.dtype[np.void]
 SENT: np.dtype[np.void]
 CHANGE: np.dtype[np.void]
-ATTENTION_KERNEL: np.dtype[np.void]
-ATTENTION_LAYERS: np.dtype[np.void]
-ENGINE: np.dtype[np.void]
-JOB: np.dtype[np.void]
+REQUEST_LENGTHS: np.dtype[np.void]
 CAUSES: tuple[str, ...]
 POLICIES: tuple[str, ...]
 
@@ -82,11 +80,41 @@ class HostedCache:
     @property
     def outcomes(self) -> NDArray[np.void]: ...
 
+# A class that is declared as a dataclass here has only a dataclass's constructor and attributes.
+@dataclass(frozen=True, kw_only=True)
+class AttentionKernel:
+    """The figures of `Attention` in sim/latency/profile.py."""
+
+    launch_s: float
+    flops_per_s: float
+    tile_tokens: float
+    slots: float
+    setup_keys: float
+    masked_share: float
+    prefix_slowdown: float
+    refetches: float
+    decode_launch_s: float
+    decode_head_s: float
+    bytes_per_s: float
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionLayers:
+    """Layers whose attention has one shape. csrc/latency/step_model.h explains each field."""
+
+    count: float
+    heads: float
+    window: float
+    flops_per_pair: float
+    decode_flops_per_pair: float
+    flops_per_key: float
+    bytes_per_key: float
+
 class StepModel:
     def __init__(
-        self, kernel: NDArray[np.void], layers: NDArray[np.void], by_tokens: ArrayLike, by_sequences: ArrayLike, /
-    ) -> None: ...
-    def seconds(self, cached: ArrayLike, new: ArrayLike, sequences: ArrayLike, /) -> NDArray[np.float64]:
+        self, *, kernel: AttentionKernel, layers: list[AttentionLayers], by_tokens: ArrayLike, by_sequences: ArrayLike
+    ) -> None:
+        """The two tables give the seconds of all but attention, by a step's tokens and by its sequences."""
+    def seconds(self, cached: ArrayLike, new: ArrayLike, sequences: ArrayLike) -> NDArray[np.float64]:
         """The time of a step in which each of `sequences` has these tokens. Arguments broadcast."""
 
 class Paths:
@@ -117,32 +145,75 @@ class Reuses:
     def at_ttls(self, ascending_us: list[int], /) -> NDArray[np.void]: ...
     def peak_pages(self, ttl_us: int, /) -> int: ...
 
+@dataclass(frozen=True, kw_only=True)
+class EngineConfig:
+    """The settings that every replica has. csrc/fleet/records.h explains each field."""
+
+    page_tokens: int
+    batch_tokens: int
+    max_sequences: int
+    max_stretch: int
+    capacity_pages: int
+    window_pages: int
+    ttl_ns: int
+    host_pages: int
+    host_page_s: float
+    shares_host: bool
+    hits_when_scheduled: bool
+    mixes_prefill: bool
+    retracts_shortest: bool
+    whole_leaves: bool
+    refreshes_waiting: bool
+    @property
+    def max_sequence_tokens(self) -> int:
+        """The most tokens that a request with a replica to itself can have KV for."""
+
+class ReplicaStates:
+    """What a router can know as one request arrives. Each list has an item for each replica."""
+
+    gpu_hit_tokens: list[int]
+    host_hit_tokens: list[int]  # beyond those on the GPU
+    backlog_tokens: list[int]  # still to be prefilled
+    in_use_tokens: list[int]  # held by running requests
+
+class Occupancy:
+    """Memory and queues at one instant, summed over the replicas."""
+
+    in_use_tokens: int
+    cached_tokens: int
+    waiting: int
+    running: int
+
 class Fleet:
     def __init__(
         self,
+        *,
         paths: Paths,
-        jobs: NDArray[np.void],
-        engine: NDArray[np.void],
+        lengths: NDArray[np.void],
+        config: EngineConfig,
         steps: StepModel,
-        policy: str,
+        eviction_policy: str,
         replicas: int,
-        /,
-    ) -> None: ...
-    def advance(self, until_ns: int, /) -> tuple[int, list[int]]:
-        """Step the replicas, stopping early if an awaited request ends. Returns the time, and those requests."""
+    ) -> None:
+        """`lengths` has a REQUEST_LENGTHS record for each path."""
+    def advance(self, until_ns: int, /) -> int:
+        """Step the replicas, stopping early if an awaited request ends. Returns the time reached."""
     def await_end(self, request: int, /) -> bool:
-        """False if it has ended already."""
+        """Have `advance` stop when this request ends. Returns False if it has ended already."""
+    def ended(self) -> list[int]:
+        """The awaited requests that ended in the last `advance`."""
     def send(self, request: int, replica: int, now_ns: int, /) -> None: ...
     def loads(self) -> list[int]:
         """Each replica's waiting and running requests."""
-    def outlooks(self, request: int, now_ns: int, /) -> list[tuple[int, int, int, int]]:
-        """For each replica, in tokens: the hit on the GPU, that with host memory, prefill to do, memory in use."""
-    def sample(self, now_ns: int, /) -> tuple[int, int, int, int]:
-        """Over the fleet: tokens in use, tokens cached, requests waiting, requests running."""
-    def totals(self) -> list[tuple[int, int]]:
-        """For each replica: nanoseconds busy, and the most pages in use."""
+    def replica_states(self, request: int, now_ns: int, /) -> ReplicaStates: ...
+    def occupancy(self, now_ns: int, /) -> Occupancy: ...
+    def busy_ns(self) -> list[int]:
+        """How long each replica has spent in steps."""
+    def peak_tokens(self) -> int:
+        """The most that was ever in use on one replica."""
     @property
-    def served(self) -> NDArray[np.void]: ...
+    def served(self) -> NDArray[np.void]:
+        """For each request, `Served` in csrc/fleet/records.h."""
 
 def estimate_tokens(text: bytes, /) -> float: ...
 def sketch(text: bytes, /) -> int:

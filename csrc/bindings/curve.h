@@ -47,7 +47,7 @@ BoundPaths paths_in(const PrefixTree& tree, const Array<int64_t>& tips, Tokens p
     return {owning(std::move(runs)), owning(std::move(first)), tree.size() + int32_t(tips.size())};
 }
 
-std::unique_ptr<Policy> policy_named(const std::string& name, const Paths& paths) {
+std::unique_ptr<EvictionPolicy> policy_named(const std::string& name, const Paths& paths) {
     for (const auto& [known, make] : kPolicies)
         if (name == known) return make(paths);
     throw py::value_error("no such policy");

@@ -3,97 +3,110 @@
 
 #include "fleet/fleet.h"
 #include "bindings/curve.h"
+#include "bindings/keyword_class.h"
 
 namespace sim::bindings {
 
-const Engine& checked(const Array<Engine>& engines, const Array<Job>& jobs, const Paths& paths, int32_t replicas) {
-    require(engines.size() == 1 && jobs.size() == paths.requests && replicas > 0, "one engine, and a job per path");
-    const Engine& e = *engines.data();
-    require(e.page_tokens > 0 && e.max_sequences > 0 && e.max_sequences <= e.batch_tokens && e.max_stretch > 0 &&
-                e.capacity_pages >= 0 && e.sequence_pages >= 0 && e.host_pages >= 0 && e.host_page_s >= 0,
-            "not an engine");
-    return e;
-}
-
 // A Fleet with the arrays that it points into.
 struct BoundFleet {
-    Array<Job> jobs;
+    Array<RequestLengths> lengths;
     Array<Served> served;
-    Engine engine;
+    EngineConfig config;
     Fleet fleet;
 
-    BoundFleet(const BoundPaths& paths, Array<Job> jobs_, const Array<Engine>& engines, const StepModel& steps,
-               const std::string& policy, int32_t replicas)
-        : jobs(std::move(jobs_)),
-          served(jobs.size()),
-          engine(checked(engines, jobs, paths.paths, replicas)),
-          fleet(paths.paths, jobs.data(), served.mutable_data(), engine, steps, policy_named(policy, paths.paths),
+    BoundFleet(const Paths& paths, Array<RequestLengths> lengths_, const EngineConfig& config_, const StepModel& steps,
+               const std::string& eviction_policy, int32_t replicas)
+        : lengths(std::move(lengths_)),
+          served(lengths.size()),
+          config(config_),
+          fleet(paths, lengths.data(), served.mutable_data(), config, steps, policy_named(eviction_policy, paths),
                 replicas) {
-        std::fill_n(served.mutable_data(), served.size(), Served{-1, -1, -1, -1, 0, 0, 0, 0, -1, 0, kNone});
+        std::fill_n(served.mutable_data(), served.size(), Served{});
     }
 
-    int32_t known(int32_t request) const {
-        require(request >= 0 && request < jobs.size(), "no such request");
-        return request;
+    void check_request(int32_t request) const { require(request >= 0 && request < lengths.size(), "no such request"); }
+
+    bool await_end(int32_t request) {
+        check_request(request);
+        return fleet.await_end(request);
     }
 
     void send(int32_t request, int32_t replica, Nanos now) {
-        const Job& job = jobs.data()[known(request)];
-        require(replica >= 0 && size_t(replica) < fleet.replicas().size(), "no such replica");
-        require(served.data()[request].sent < 0 && job.prompt_tokens > 0 && job.output_tokens > 0, "not a new job");
-        const Tokens room = (engine.capacity_pages - engine.sequence_pages) * engine.page_tokens;
-        require(Tokens{job.prompt_tokens} + job.output_tokens - 1 <= room, "this request could never end");
+        check_request(request);
+        require(replica >= 0 && size_t(replica) < fleet.replicas(), "no such replica");
+        require(served.data()[request].sent == kNotYet, "this request has been sent");
+        const RequestLengths& length = lengths.data()[request];
+        require(length.prompt_tokens > 0 && length.output_tokens > 0, "a request has a prompt and an output");
+        const Tokens kv_tokens = Tokens{length.prompt_tokens} + length.output_tokens - 1;  // the last needs no KV
+        require(kv_tokens <= config.max_sequence_tokens(), "this request could never end");
         fleet.send(request, replica, now);
     }
 
-    template <class Getter>
-    auto each(Getter get) {
-        std::vector<decltype(get(0))> values;
-        for (size_t i = 0; i < fleet.replicas().size(); ++i) values.push_back(get(int32_t(i)));
-        return values;
+    ReplicaStates replica_states(int32_t request, Nanos now) {
+        check_request(request);
+        return fleet.replica_states(request, now);
     }
 };
 
-void bind_fleet(py::module_& m) {
-    PYBIND11_NUMPY_DTYPE(Engine, page_tokens, batch_tokens, capacity_pages, sequence_pages, host_pages, ttl,
-                         host_page_s, max_sequences, max_stretch, hits_when_scheduled, mixes_prefill, retracts_shortest,
-                         whole_leaves, refreshes_waiting, shares_host);
-    PYBIND11_NUMPY_DTYPE(Job, prompt_tokens, output_tokens);
+std::unique_ptr<BoundFleet> make_fleet(const BoundPaths& paths, Array<RequestLengths> lengths,
+                                       const EngineConfig& config, const StepModel& steps,
+                                       const std::string& eviction_policy, int32_t replicas) {
+    require(lengths.size() == paths.paths.requests, "each path needs its lengths");
+    require(replicas > 0, "a fleet has a replica");
+    require(config.page_tokens > 0 && config.max_stretch > 0, "a page and a stretch cannot be empty");
+    require(config.max_sequences > 0 && config.max_sequences <= config.batch_tokens, "every decode must fit a step");
+    require(config.capacity_pages >= 0 && config.window_pages >= 0 && config.host_pages >= 0 && config.host_page_s >= 0,
+            "sizes and times cannot be negative");
+    return std::make_unique<BoundFleet>(paths.paths, std::move(lengths), config, steps, eviction_policy, replicas);
+}
+
+void bind_fleet_records(py::module_& m) {
+    PYBIND11_NUMPY_DTYPE(RequestLengths, prompt_tokens, output_tokens);
     PYBIND11_NUMPY_DTYPE(Served, sent, admitted, first_token, end, read, read_from_host, lost, recomputed, replica,
                          preemptions, cause);
-    m.attr("ENGINE") = py::dtype::of<Engine>();
-    m.attr("JOB") = py::dtype::of<Job>();
+    m.attr("REQUEST_LENGTHS") = py::dtype::of<RequestLengths>();
 
+    bind_keyword_class(
+        m, "EngineConfig", Keyword("page_tokens", &EngineConfig::page_tokens),
+        Keyword("batch_tokens", &EngineConfig::batch_tokens), Keyword("max_sequences", &EngineConfig::max_sequences),
+        Keyword("max_stretch", &EngineConfig::max_stretch), Keyword("capacity_pages", &EngineConfig::capacity_pages),
+        Keyword("window_pages", &EngineConfig::window_pages), Keyword("ttl_ns", &EngineConfig::ttl_ns),
+        Keyword("host_pages", &EngineConfig::host_pages), Keyword("host_page_s", &EngineConfig::host_page_s),
+        Keyword("shares_host", &EngineConfig::shares_host),
+        Keyword("hits_when_scheduled", &EngineConfig::hits_when_scheduled),
+        Keyword("mixes_prefill", &EngineConfig::mixes_prefill),
+        Keyword("retracts_shortest", &EngineConfig::retracts_shortest),
+        Keyword("whole_leaves", &EngineConfig::whole_leaves),
+        Keyword("refreshes_waiting", &EngineConfig::refreshes_waiting))
+        .def_property_readonly("max_sequence_tokens", &EngineConfig::max_sequence_tokens);
+
+    py::class_<ReplicaStates>(m, "ReplicaStates")
+        .def_readonly("gpu_hit_tokens", &ReplicaStates::gpu_hit_tokens)
+        .def_readonly("host_hit_tokens", &ReplicaStates::host_hit_tokens)
+        .def_readonly("backlog_tokens", &ReplicaStates::backlog_tokens)
+        .def_readonly("in_use_tokens", &ReplicaStates::in_use_tokens);
+
+    py::class_<Occupancy>(m, "Occupancy")
+        .def_readonly("in_use_tokens", &Occupancy::in_use_tokens)
+        .def_readonly("cached_tokens", &Occupancy::cached_tokens)
+        .def_readonly("waiting", &Occupancy::waiting)
+        .def_readonly("running", &Occupancy::running);
+}
+
+void bind_fleet(py::module_& m) {
+    bind_fleet_records(m);
     py::class_<BoundFleet>(m, "Fleet")
-        .def(py::init<const BoundPaths&, Array<Job>, const Array<Engine>&, const StepModel&, std::string, int32_t>(),
-             py::keep_alive<1, 2>())
+        .def(py::init(&make_fleet), py::keep_alive<1, 2>(), py::kw_only(), "paths"_a, "lengths"_a, "config"_a,
+             "steps"_a, "eviction_policy"_a, "replicas"_a)
         .def("advance", [](BoundFleet& self, Nanos until) { return self.fleet.advance(until); })
-        .def("await_end", [](BoundFleet& self, int32_t request) { return self.fleet.await(self.known(request)); })
+        .def("await_end", &BoundFleet::await_end)
+        .def("ended", [](const BoundFleet& self) { return self.fleet.ended(); })
         .def("send", &BoundFleet::send)
-        .def("loads",
-             [](BoundFleet& self) {
-                 return self.each([&](int32_t i) {
-                     return self.fleet.replicas()[i].waiting() + self.fleet.replicas()[i].running();
-                 });
-             })
-        .def("outlooks",
-             [](BoundFleet& self, int32_t request, Nanos now) {
-                 return self.each([&](int32_t i) {
-                     const Outlook o = self.fleet.outlook(self.known(request), i, now);
-                     return std::tuple{o.on_gpu, o.with_host, o.backlog, o.in_use};
-                 });
-             })
-        .def("sample",
-             [](BoundFleet& self, Nanos now) {
-                 const Sample s = self.fleet.sample(now);
-                 return std::tuple{s.in_use, s.cached, s.waiting, s.running};
-             })
-        .def("totals",
-             [](BoundFleet& self) {
-                 return self.each([&](int32_t i) {
-                     return std::pair{self.fleet.replicas()[i].busy, self.fleet.replicas()[i].peak_pages};
-                 });
-             })
+        .def("loads", [](const BoundFleet& self) { return self.fleet.loads(); })
+        .def("replica_states", &BoundFleet::replica_states)
+        .def("occupancy", [](BoundFleet& self, Nanos now) { return self.fleet.occupancy(now); })
+        .def("busy_ns", [](const BoundFleet& self) { return self.fleet.busy_ns(); })
+        .def("peak_tokens", [](const BoundFleet& self) { return self.fleet.peak_tokens(); })
         .def_readonly("served", &BoundFleet::served);
 }
 

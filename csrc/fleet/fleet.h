@@ -3,130 +3,173 @@
 
 #include <memory>
 
-#include "tree/causes.h"
 #include "fleet/eviction/lru.h"
+#include "fleet/records.h"
 #include "fleet/replica.h"
 
 namespace sim {
 
-// A replica as a router sees it, for one request.
-struct Outlook {
-    Tokens on_gpu, with_host, backlog, in_use;
-};
-
-struct Sample {
-    Tokens in_use, cached;
-    int64_t waiting, running;
-};
-
 class Fleet {
 public:
-    Fleet(const Paths& paths, const Job* jobs, Served* served, const Engine& engine, const StepModel& steps,
-          std::unique_ptr<Policy> policy, int32_t replicas)
-        : shared_{paths, jobs, served, engine, steps, {}, {}, {}},
+    Fleet(const Paths& paths, const RequestLengths* lengths, Served* served, const EngineConfig& config,
+          const StepModel& steps, std::unique_ptr<EvictionPolicy> policy, int32_t replicas)
+        : context_{paths, lengths, served, config, steps},
           policy_(std::move(policy)),
           host_policy_(paths),
-          sent_(paths),
-          computed_(paths),
-          offered_(paths.requests),
+          next_events_(replicas),
+          ever_sent_(paths),
+          ever_computed_(paths),
+          sent_before_(paths.requests),
           awaited_(paths.requests) {
-        shared_.admitted = [this](int32_t request, int32_t hit, Nanos now) { find_cause(request, hit, now); };
-        shared_.computed = [this](int32_t request, int32_t pages) { computed_.extend(request, pages); };
-        shared_.ended = [this](int32_t request) {
+        context_.on_first_admission = [this](int32_t request, int32_t hit, Nanos now) {
+            find_cause(request, hit, now);
+        };
+        context_.on_publish = [this](int32_t request, int32_t pages) { ever_computed_.extend(request, pages); };
+        context_.on_end = [this](int32_t request) {
             if (awaited_[request]) ended_.push_back(request);
         };
+        const int64_t host_pages = config.shares_host ? config.host_pages * replicas : config.host_pages;
         for (int32_t i = 0; i < replicas; ++i) {
-            if (engine.host_pages && (hosts_.empty() || !engine.shares_host))
-                hosts_.emplace_back(paths, host_policy_, engine.host_pages * (engine.shares_host ? replicas : 1),
-                                    engine.ttl);
-            replicas_.emplace_back(shared_, *policy_, hosts_.empty() ? nullptr : &hosts_.back());
+            const bool needs_host_pool = host_pages > 0 && (i == 0 || !config.shares_host);
+            if (needs_host_pool) hosts_.emplace_back(paths, host_policy_, host_pages, config.ttl_ns);
+            replicas_.emplace_back(context_, *policy_, hosts_.empty() ? nullptr : &hosts_.back());
         }
-        next_.assign(replicas, {kNever, true});
     }
 
     // Ends every step due by `until`, and begins those before it, so that an arrival then joins the next batch.
-    // It stops early when an awaited request ends. Returns the time reached, and those requests.
-    std::pair<Nanos, std::vector<int32_t>> advance(Nanos until) {
+    // It stops early when an awaited request ends. Returns the time reached.
+    Nanos advance(Nanos until) {
         ended_.clear();
-        for (;;) {
-            const auto first = std::min_element(next_.begin(), next_.end());
-            if (*first >= std::pair{until, true}) return {until, ended_};
-            const Nanos now = first->first;
-            Replica& replica = replicas_[first - next_.begin()];
-            replica.act();
-            *first = replica.next();
-            if (!ended_.empty()) until = now;
+        while (true) {
+            const auto event = std::min_element(next_events_.begin(), next_events_.end());
+            const bool is_due = *event < ReplicaEvent{until, ReplicaEvent::kBeginStep};
+            if (!is_due) return until;
+            Replica& replica = replicas_[event - next_events_.begin()];
+            replica.handle_next_event();
+            if (!ended_.empty()) until = event->time;
+            *event = replica.next_event();
         }
     }
 
-    // Returns false if the request has ended already.
-    bool await(int32_t request) { return awaited_[request] = shared_.served[request].end < 0; }
+    // Has `advance` stop when a request ends. Returns false if it has ended already.
+    bool await_end(int32_t request) {
+        awaited_[request] = context_.served[request].end == kNotYet;
+        return awaited_[request];
+    }
+
+    // The awaited requests that ended in the last `advance`.
+    const std::vector<int32_t>& ended() const { return ended_; }
 
     void send(int32_t request, int32_t replica, Nanos now) {
-        shared_.served[request].sent = now, shared_.served[request].replica = replica;
-        const Tokens prompt = shared_.jobs[request].prompt_tokens, page = shared_.engine.page_tokens;
-        offered_[request] = sent_.covered(request);
-        sent_.extend(request, int32_t(prompt / page));
+        context_.served[request].sent = now;
+        context_.served[request].replica = replica;
+        sent_before_[request] = ever_sent_.covered(request);
+        ever_sent_.extend(request, int32_t(prompt_tokens(request) / page_tokens()));
         replicas_[replica].enqueue(request, now);
-        next_[replica] = replicas_[replica].next();
+        next_events_[replica] = replicas_[replica].next_event();
     }
 
-    Outlook outlook(int32_t request, int32_t index, Nanos now) {
-        Replica& replica = replicas_[index];
-        replica.catch_up(now);
-        const auto [on_gpu, with_host] = replica.lookup(request, shared_.jobs[request].prompt_tokens, now);
-        const Tokens page = shared_.engine.page_tokens;
-        return {on_gpu * page, with_host * page, replica.backlog_tokens(), replica.pool().in_use() * page};
+    size_t replicas() const { return replicas_.size(); }
+
+    // Each replica's waiting and running requests.
+    std::vector<size_t> loads() const {
+        std::vector<size_t> loads;
+        for (const Replica& replica : replicas_) loads.push_back(replica.waiting() + replica.running());
+        return loads;
     }
 
-    Sample sample(Nanos now) {
-        Sample sum{};
+    ReplicaStates replica_states(int32_t request, Nanos now) {
+        ReplicaStates states(replicas_.size());
+        for (size_t i = 0; i < replicas_.size(); ++i) {
+            Replica& replica = replicas_[i];
+            replica.catch_up(now);
+            const PrefixHit hit = replica.lookup(request, prompt_tokens(request), now);
+            states.gpu_hit_tokens[i] = hit.on_gpu * page_tokens();
+            states.host_hit_tokens[i] = (hit.with_host - hit.on_gpu) * page_tokens();
+            states.backlog_tokens[i] = replica.backlog_tokens();
+            states.in_use_tokens[i] = replica.pool().in_use() * page_tokens();
+        }
+        return states;
+    }
+
+    Occupancy occupancy(Nanos now) {
+        Occupancy sum;
         for (Replica& replica : replicas_) {
             replica.catch_up(now);
-            sum.in_use += replica.pool().in_use() * shared_.engine.page_tokens;
-            sum.cached += replica.pool().cached() * shared_.engine.page_tokens;
-            sum.waiting += replica.waiting(), sum.running += replica.running();
+            sum.in_use_tokens += replica.pool().in_use() * page_tokens();
+            sum.cached_tokens += replica.pool().cached() * page_tokens();
+            sum.waiting += replica.waiting();
+            sum.running += replica.running();
         }
         return sum;
     }
 
-    const std::deque<Replica>& replicas() const { return replicas_; }
-
-private:
-    // Each cause accounts for the pages beyond those of the one before it.
-    void find_cause(int32_t request, int32_t hit, Nanos now) {
-        Served& served = shared_.served[request];
-        const Tokens prompt = shared_.jobs[request].prompt_tokens, page = shared_.engine.page_tokens;
-        const int32_t computed = computed_.covered(request);
-        const auto could = int32_t(std::min<Tokens>(std::max(offered_[request], computed), (prompt - 1) / page));
-        if (could <= hit) return;
-
-        int32_t elsewhere = 0;
-        for (int32_t i = 0; i < int32_t(replicas_.size()) && elsewhere < std::min(could, computed); ++i) {
-            if (i == served.replica) continue;
-            replicas_[i].catch_up(now + (i < served.replica));  // at one instant, replicas begin steps in order
-            elsewhere = std::max(elsewhere, replicas_[i].lookup(request, prompt, now).second);
-        }
-        const int32_t but_for_ttl = replicas_[served.replica].lookup(request, prompt, 0).second;
-        const std::pair<Cause, int32_t> depths[] = {
-            {kExpired, but_for_ttl}, {kRoutedAway, elsewhere}, {kEvicted, computed}, {kRace, could}};
-        int32_t reached = hit, most = 0;
-        for (const auto& [cause, depth] : depths) {
-            const int32_t lost = std::min(depth, could) - reached;
-            if (lost > most) most = lost, served.cause = cause;
-            reached += std::max(lost, 0);
-        }
-        served.lost = (could - hit) * page;
+    // For each replica, since their sum could overflow.
+    std::vector<Nanos> busy_ns() const {
+        std::vector<Nanos> busy;
+        for (const Replica& replica : replicas_) busy.push_back(replica.busy_ns());
+        return busy;
     }
 
-    Shared shared_;
-    std::unique_ptr<Policy> policy_;
+    // The most that was ever in use on one replica.
+    Tokens peak_tokens() const {
+        int64_t pages = 0;
+        for (const Replica& replica : replicas_) pages = std::max(pages, replica.peak_pages());
+        return pages * page_tokens();
+    }
+
+private:
+    Tokens page_tokens() const { return context_.config.page_tokens; }
+    Tokens prompt_tokens(int32_t request) const { return context_.lengths[request].prompt_tokens; }
+
+    // Records what a request lost, and the cause of most of it. Depths are in pages.
+    void find_cause(int32_t request, int32_t hit, Nanos now) {
+        Served& served = context_.served[request];
+        const Tokens prompt = prompt_tokens(request);
+        const int32_t computed = ever_computed_.covered(request);
+        const int32_t seen = std::max(sent_before_[request], computed);
+        const auto best_hit = int32_t(std::min<Tokens>(seen, (prompt - 1) / page_tokens()));
+        if (best_hit <= hit) return;
+        served.lost = (best_hit - hit) * page_tokens();
+
+        const int32_t elsewhere = deepest_hit_elsewhere(request, std::min(best_hit, computed), now);
+        // At time 0, nothing has expired.
+        const int32_t without_ttl = replicas_[served.replica].lookup(request, prompt, 0).with_host;
+        // Each cause accounts for the pages beyond those of the one before it.
+        const std::pair<Cause, int32_t> depths[] = {
+            {kExpired, without_ttl}, {kRoutedAway, elsewhere}, {kEvicted, computed}, {kRace, best_hit}};
+        int32_t explained = hit, most_lost = 0;
+        for (const auto& [cause, depth] : depths) {
+            const int32_t lost = std::max(std::min(depth, best_hit) - explained, 0);
+            if (lost > most_lost) {
+                most_lost = lost;
+                served.cause = cause;
+            }
+            explained += lost;
+        }
+    }
+
+    // The best hit that another replica would give a request. It looks no further once it has found `enough`.
+    int32_t deepest_hit_elsewhere(int32_t request, int32_t enough, Nanos now) {
+        const int32_t own = context_.served[request].replica;
+        int32_t deepest = 0;
+        for (int32_t i = 0; i < int32_t(replicas_.size()) && deepest < enough; ++i) {
+            if (i == own) continue;
+            // At one instant, replicas begin steps in order, so the earlier ones have begun theirs.
+            replicas_[i].catch_up(i < own ? now + 1 : now);
+            deepest = std::max(deepest, replicas_[i].lookup(request, prompt_tokens(request), now).with_host);
+        }
+        return deepest;
+    }
+
+    ReplicaContext context_;
+    std::unique_ptr<EvictionPolicy> policy_;
     Lru host_policy_;
-    std::deque<KvPool> hosts_;
+    std::deque<KvPool> hosts_;  // a deque, since replicas point into it as it grows
     std::deque<Replica> replicas_;
-    std::vector<std::pair<Nanos, bool>> next_;
-    Reach sent_, computed_;
-    std::vector<int32_t> offered_;  // of each request, the pages that had been sent before it
+    std::vector<ReplicaEvent> next_events_;  // of each replica
+    Reach ever_sent_, ever_computed_;
+    std::vector<int32_t> sent_before_;  // of each request, the pages that had been sent before it
     std::vector<bool> awaited_;
     std::vector<int32_t> ended_;
 };

@@ -8,172 +8,200 @@
 #include <functional>
 
 #include "fleet/kv_pool.h"
+#include "fleet/records.h"
 #include "latency/step_model.h"
 
 namespace sim {
 
-struct Engine {
-    Tokens page_tokens, batch_tokens;
-    int64_t capacity_pages, sequence_pages;  // the second is what a running request needs for sliding windows
-    int64_t host_pages;
-    Nanos ttl;
-    double host_page_s;  // to load a page from host memory
-    int32_t max_sequences, max_stretch;
-    bool hits_when_scheduled, mixes_prefill, retracts_shortest, whole_leaves, refreshes_waiting, shares_host;
-};
-
-struct Job {
-    int32_t prompt_tokens, output_tokens;
-};
-
-struct Served {
-    Nanos sent, admitted, first_token, end;  // -1 until then
-    Tokens read, read_from_host, lost, recomputed;
-    int32_t replica, preemptions;
-    uint8_t cause;
-};
-
-// What the replicas of a fleet have in common.
-struct Shared {
+// What the replicas of a fleet have in common, and how they tell it what happens.
+struct ReplicaContext {
     const Paths& paths;
-    const Job* jobs;
+    const RequestLengths* lengths;
     Served* served;
-    Engine engine;
+    EngineConfig config;
     StepModel steps;
-    std::function<void(int32_t request, int32_t hit_pages, Nanos now)> admitted;  // for the first time
-    std::function<void(int32_t request, int32_t pages)> computed;
-    std::function<void(int32_t request)> ended;
+    std::function<void(int32_t request, int32_t hit_pages, Nanos now)> on_first_admission = {};
+    std::function<void(int32_t request, int32_t pages)> on_publish = {};
+    std::function<void(int32_t request)> on_end = {};
+};
+
+// The next thing that a replica has to do. At one instant, every step ends before any begins.
+struct ReplicaEvent {
+    enum Kind { kEndStep, kBeginStep };
+    Nanos time = kNever;
+    Kind kind = kBeginStep;
+
+    bool operator<(const ReplicaEvent& other) const { return std::tie(time, kind) < std::tie(other.time, other.kind); }
+};
+
+// How deep a request's prefix is cached, in pages.
+struct PrefixHit {
+    int32_t on_gpu, with_host;
 };
 
 class Replica {
 public:
-    Replica(Shared& shared, const Policy& policy, KvPool* host)
-        : shared_(shared),
-          engine_(shared.engine),
+    Replica(ReplicaContext& context, const EvictionPolicy& policy, KvPool* host)
+        : context_(context),
+          config_(context.config),
           host_(host),
-          pool_(shared.paths, policy, engine_.capacity_pages, engine_.ttl, engine_.whole_leaves) {}
+          pool_(context.paths, policy, config_.capacity_pages, config_.ttl_ns, config_.whole_leaves) {}
 
-    // When it next has something to do, and whether that is to begin a step and not to end one.
-    std::pair<Nanos, bool> next() const { return {ends_.empty() ? wake_ : ends_.back(), ends_.empty()}; }
+    ReplicaEvent next_event() const {
+        if (is_stepping()) return {step_ends_.back(), ReplicaEvent::kEndStep};
+        return {wake_at_, ReplicaEvent::kBeginStep};
+    }
 
-    void act() { ends_.empty() ? begin_step(wake_) : end_step(); }
+    void handle_next_event() {
+        if (is_stepping()) {
+            end_step();
+        } else {
+            begin_step(wake_at_);
+        }
+    }
 
     void enqueue(int32_t request, Nanos now) {
         catch_up(now);
-        if (ends_.empty()) wake_ = std::min(wake_, now);
-        else ends_.resize(step_ + 1);
-        waiting_.push_back({request, shared_.jobs[request].prompt_tokens});
-        waiting_tokens_ += waiting_.back().known;
+        if (is_stepping()) {
+            step_ends_.resize(step_ + 1);  // the next step may admit it, so the stretch ends with this one
+        } else {
+            wake_at_ = std::min(wake_at_, now);
+        }
+        waiting_.push_back({request, context_.lengths[request].prompt_tokens});
+        waiting_tokens_ += waiting_.back().tokens;
     }
 
     // Brings a stretch up to the step that is under way just before `now`.
     void catch_up(Nanos now) {
         size_t step = step_;
-        while (step + 1 < ends_.size() && ends_[step] < now) ++step;
+        while (step + 1 < step_ends_.size() && step_ends_[step] < now) ++step;
         if (step == step_) return;
-        for (Sequence& s : running_)
-            if (s.chunk) s.computed += step - step_, s.known += step - step_, allocate(s, s.known);
+        const auto generated = Tokens(step - step_);
+        for (Sequence& sequence : running_) {
+            if (!sequence.scheduled) continue;
+            sequence.computed += generated;
+            sequence.tokens += generated;
+            allocate(sequence);
+        }
         step_ = step;
     }
 
-    // The pages that a request would read now: on the GPU, and with host memory too.
-    std::pair<int32_t, int32_t> lookup(int32_t request, Tokens known, Nanos now) const {
-        const auto most = int32_t((known - 1) / engine_.page_tokens);  // the last token is always computed
+    // What a request of so many tokens would read now.
+    PrefixHit lookup(int32_t request, Tokens tokens, Nanos now) const {
+        const auto most = int32_t((tokens - 1) / config_.page_tokens);  // the last token is always computed
         const int32_t on_gpu = std::min(pool_.held(request, now), most);
         return {on_gpu, host_ ? std::min(host_->held(request, now, on_gpu), most) : on_gpu};
     }
 
+    // The tokens still to be prefilled. Waiting requests count in full, as their hits are not yet known.
     Tokens backlog_tokens() const {
         Tokens tokens = waiting_tokens_;
-        for (const Sequence& s : running_) tokens += s.decoding ? 0 : s.known - s.computed;
+        for (const Sequence& sequence : running_)
+            if (!sequence.decoding) tokens += sequence.tokens - sequence.computed;
         return tokens;
     }
 
     const KvPool& pool() const { return pool_; }
     size_t waiting() const { return waiting_.size(); }
     size_t running() const { return running_.size(); }
-    int64_t peak_pages = 0;
-    Nanos busy = 0;
+    int64_t peak_pages() const { return peak_pages_; }
+    Nanos busy_ns() const { return busy_ns_; }
 
 private:
     struct Sequence {
         int32_t request;
-        Tokens known;         // its prompt, and what it has generated
-        Tokens computed = 0;  // of those, the tokens that have KV
-        Tokens most_computed = 0;
-        Tokens chunk = 0;    // in the step under way
-        int64_t pages = 0;   // allocated
-        int32_t pinned = 0;  // of those, the pages that others can read
-        Nanos loaded = 0;    // when its pages from host memory are in
+        Tokens tokens;               // its prompt, and what it has generated
+        Tokens computed = 0;         // of those, the tokens that have KV
+        Tokens computed_before = 0;  // the most that had KV when it was preempted
+        Tokens scheduled = 0;        // in the step under way
+        int64_t pages = 0;           // allocated
+        int32_t pinned = 0;          // of those, the pages that others can read
+        Nanos loaded_at = 0;         // when its pages from host memory are in
         bool decoding = false;
     };
 
+    bool is_stepping() const { return !step_ends_.empty(); }
     int64_t pages_for(Tokens tokens) const {
-        return (tokens + engine_.page_tokens - 1) / engine_.page_tokens + engine_.sequence_pages;
+        return (tokens + config_.page_tokens - 1) / config_.page_tokens + config_.window_pages;
     }
-    Tokens generated(const Sequence& s) const { return s.known - shared_.jobs[s.request].prompt_tokens; }
-    Tokens to_generate(const Sequence& s) const { return shared_.jobs[s.request].output_tokens - generated(s); }
+    Tokens generated(const Sequence& sequence) const {
+        return sequence.tokens - context_.lengths[sequence.request].prompt_tokens;
+    }
+    Tokens to_generate(const Sequence& sequence) const {
+        return context_.lengths[sequence.request].output_tokens - generated(sequence);
+    }
 
     // Memory
 
-    void allocate(Sequence& s, Tokens tokens) {
-        if (pages_for(tokens) == s.pages) return;
-        pool_.reserve(pages_for(tokens) - s.pages);
-        s.pages = pages_for(tokens);
-        peak_pages = std::max(peak_pages, pool_.in_use());
+    // Gives a sequence the pages for all its tokens.
+    void allocate(Sequence& sequence) {
+        const int64_t pages = pages_for(sequence.tokens);
+        if (pages == sequence.pages) return;
+        pool_.reserve(pages - sequence.pages);
+        sequence.pages = pages;
+        peak_pages_ = std::max(peak_pages_, pool_.in_use());
     }
 
     // Lets other requests read the whole pages among a sequence's first `tokens`.
-    void publish(Sequence& s, Tokens tokens, Nanos now) {
-        const auto pages = int32_t(std::min<Tokens>(tokens / engine_.page_tokens, shared_.paths.pages(s.request)));
-        if (pages <= s.pinned) return;
-        pool_.reserve(s.pinned - pages);
-        pool_.repin(s.request, s.pinned, pages, now);
-        s.pinned = pages;
-        shared_.computed(s.request, pages);
+    void publish(Sequence& sequence, Tokens tokens, Nanos now) {
+        const auto pages =
+            int32_t(std::min<Tokens>(tokens / config_.page_tokens, context_.paths.pages(sequence.request)));
+        if (pages <= sequence.pinned) return;
+        pool_.reserve(sequence.pinned - pages);
+        pool_.repin(sequence.request, sequence.pinned, pages, now);
+        sequence.pinned = pages;
+        context_.on_publish(sequence.request, pages);
     }
 
-    void release(Sequence& s, Nanos now) {
-        if (s.loaded <= now) publish(s, s.computed, now);
-        if (host_) host_->use(s.request, s.pinned, now);
-        pool_.reserve(s.pinned - s.pages);
-        pool_.repin(s.request, s.pinned, 0, now);
+    // Frees a sequence's pages, and leaves what it computed in the cache.
+    void release(Sequence& sequence, Nanos now) {
+        if (sequence.loaded_at <= now) publish(sequence, sequence.computed, now);
+        if (host_) host_->use(sequence.request, sequence.pinned, now);
+        pool_.reserve(sequence.pinned - sequence.pages);
+        pool_.repin(sequence.request, sequence.pinned, 0, now);
     }
 
-    // The pages that the decoding requests need for `steps` more steps.
-    int64_t growth(Tokens steps) const {
+    // Whether there are pages for `steps` more steps of the requests that are decoding.
+    bool can_decode(Tokens steps) const {
         int64_t pages = 0;
-        for (const Sequence& s : running_) pages += s.decoding ? pages_for(s.computed + steps) - s.pages : 0;
-        return pages;
+        for (const Sequence& sequence : running_)
+            if (sequence.decoding) pages += pages_for(sequence.computed + steps) - sequence.pages;
+        return pages <= pool_.available();
     }
 
     // Scheduling
 
     void begin_step(Nanos now) {
         batch_.prefills.clear();
-        batch_.decodes = batch_.decode_keys = 0;
-        budget_ = engine_.batch_tokens;
-        bool preempted = false;
-        if (engine_.mixes_prefill) preempted = schedule_decodes(now);
-        const Tokens before = budget_;
-        for (Sequence& s : running_)
-            if (!s.decoding && s.loaded <= now) schedule_prefill(s, now);
-        while (!preempted && budget_ && !waiting_.empty() && admit(now)) {
-        }
-        const bool prefills = budget_ < before;
-        if (!engine_.mixes_prefill && !prefills) preempted = schedule_decodes(now);
+        batch_.decodes = 0;
+        batch_.decode_keys = 0;
+        token_budget_ = config_.batch_tokens;
 
-        wake_ = kNever;
-        for (const Sequence& s : running_)
-            if (s.loaded > now) wake_ = std::min(wake_, s.loaded);
-        if (budget_ == engine_.batch_tokens) {
-            if (preempted) wake_ = now;
+        bool preempted = false;
+        if (config_.mixes_prefill) preempted = schedule_decodes(now);
+        for (Sequence& sequence : running_)
+            if (!sequence.decoding && sequence.loaded_at <= now) schedule_prefill(sequence, now);
+        if (!preempted) admit_waiting(now);
+        const bool has_prefills = !batch_.prefills.empty();
+        if (!config_.mixes_prefill && !has_prefills) preempted = schedule_decodes(now);
+
+        wake_at_ = next_load_end(now);
+        if (!has_prefills && batch_.decodes == 0) {
+            if (preempted) wake_at_ = now;  // the memory that it freed may admit a request
             return;
         }
-        began_ = now, step_ = 0;
-        ends_.push_back(after(now, shared_.steps.seconds(batch_)));
+        began_at_ = now;
+        step_ = 0;
+        step_ends_.push_back(after(now, context_.steps.seconds(batch_)));
         // Decoding only takes memory, so a request that does not fit now fits no better later in the stretch.
-        if (!prefills && !preempted) plan_stretch();
+        if (!has_prefills && !preempted) plan_stretch();
+    }
+
+    Nanos next_load_end(Nanos now) const {
+        Nanos first = kNever;
+        for (const Sequence& sequence : running_)
+            if (sequence.loaded_at > now) first = std::min(first, sequence.loaded_at);
+        return first;
     }
 
     static Nanos after(Nanos time, double seconds) {
@@ -181,122 +209,160 @@ private:
         return time + std::max<Nanos>(std::llround(seconds * 1e9), 1);
     }
 
+    // Adds further steps of the same decodes, until one would end, run out of memory, or be joined by a prefill.
     void plan_stretch() {
-        Tokens most = engine_.max_stretch;
-        for (const Sequence& s : running_)
-            if (s.chunk) most = std::min(most, to_generate(s));
-        while (most > 1 && growth(most) > pool_.available()) most /= 2;
-        while (Tokens(ends_.size()) < most && ends_.back() < wake_) {
+        Tokens steps = config_.max_stretch;
+        for (const Sequence& sequence : running_)
+            if (sequence.scheduled) steps = std::min(steps, to_generate(sequence));
+        while (steps > 1 && !can_decode(steps)) steps /= 2;
+        while (Tokens(step_ends_.size()) < steps && step_ends_.back() < wake_at_) {
             batch_.decode_keys += batch_.decodes;
-            ends_.push_back(after(ends_.back(), shared_.steps.seconds(batch_)));
+            step_ends_.push_back(after(step_ends_.back(), context_.steps.seconds(batch_)));
         }
     }
 
-    // Returns whether it had to preempt.
+    // Schedules a token of each request that is decoding. Returns whether it had to preempt.
     bool schedule_decodes(Nanos now) {
-        const size_t before = running_.size();
-        while (growth(1) > pool_.available()) preempt(now);
-        for (Sequence& s : running_) {
-            if (!s.decoding) continue;
-            allocate(s, s.known);
-            s.chunk = 1, --budget_;
-            ++batch_.decodes, batch_.decode_keys += double(s.known);
+        const size_t running_before = running_.size();
+        while (!can_decode(1)) preempt(now);
+        for (Sequence& sequence : running_) {
+            if (!sequence.decoding) continue;
+            allocate(sequence);
+            sequence.scheduled = 1;
+            token_budget_ -= 1;
+            batch_.decodes += 1;
+            batch_.decode_keys += double(sequence.tokens);
         }
-        return running_.size() < before;
+        return running_.size() < running_before;
     }
 
-    void schedule_prefill(Sequence& s, Nanos now) {
-        s.chunk = std::min(s.known - s.computed, budget_);
-        if (!s.chunk) return;
-        budget_ -= s.chunk;
-        batch_.prefills.push_back({double(s.computed), double(s.chunk)});
-        shared_.served[s.request].recomputed += std::clamp<Tokens>(s.most_computed - s.computed, 0, s.chunk);
-        publish(s, s.computed + (engine_.hits_when_scheduled ? s.chunk : 0), now);
+    // Schedules as much of a prompt as the step has room for.
+    void schedule_prefill(Sequence& sequence, Nanos now) {
+        const Tokens chunk = std::min(sequence.tokens - sequence.computed, token_budget_);
+        sequence.scheduled = chunk;
+        if (!chunk) return;
+        token_budget_ -= chunk;
+        batch_.prefills.push_back({double(sequence.computed), double(chunk)});
+        context_.served[sequence.request].recomputed +=
+            std::clamp<Tokens>(sequence.computed_before - sequence.computed, 0, chunk);
+        publish(sequence, sequence.computed + (config_.hits_when_scheduled ? chunk : 0), now);
     }
 
-    // Takes the head of the queue if its whole prompt fits.
-    bool admit(Nanos now) {
-        if (running_.size() >= size_t(engine_.max_sequences)) return false;
-        Sequence s = waiting_.front();
-        const auto [on_gpu, hit] = lookup(s.request, s.known, now);
-        if (pages_for(s.known) - pool_.pinned(s.request, on_gpu) > pool_.available()) return false;
-        waiting_.pop_front();
-        waiting_tokens_ -= s.known;
-        if (Served& served = shared_.served[s.request]; served.admitted < 0) {
+    // Takes requests from the head of the queue while the step has room and their whole prompts fit.
+    void admit_waiting(Nanos now) {
+        while (token_budget_ && !waiting_.empty() && running_.size() < size_t(config_.max_sequences)) {
+            const Sequence head = waiting_.front();
+            const PrefixHit hit = lookup(head.request, head.tokens, now);
+            if (pages_for(head.tokens) - pool_.pinned(head.request, hit.on_gpu) > pool_.available()) return;
+            waiting_.pop_front();
+            waiting_tokens_ -= head.tokens;
+            admit(head, hit, now);
+        }
+    }
+
+    void admit(Sequence sequence, PrefixHit hit, Nanos now) {
+        const int32_t request = sequence.request;
+        const int32_t from_host = hit.with_host - hit.on_gpu;
+        if (Served& served = context_.served[request]; served.admitted == kNotYet) {
             served.admitted = now;
-            served.read = hit * engine_.page_tokens, served.read_from_host = (hit - on_gpu) * engine_.page_tokens;
-            shared_.admitted(s.request, hit, now);
+            served.read = hit.with_host * config_.page_tokens;
+            served.read_from_host = from_host * config_.page_tokens;
+            context_.on_first_admission(request, hit.with_host, now);
         }
-        pool_.repin(s.request, 0, on_gpu, now);
-        if (engine_.refreshes_waiting && waiting_.size() <= kMostRefreshed)
-            for (const Sequence& w : waiting_) pool_.use(w.request, lookup(w.request, w.known, now).first, now);
-        s.pages = s.pinned = on_gpu, s.computed = hit * engine_.page_tokens;
-        allocate(s, s.known);
-        if (hit > on_gpu) {
-            host_->use(s.request, host_->held(s.request, now), now);
-            s.loaded = link_free_ = after(std::max(link_free_, now), (hit - on_gpu) * engine_.host_page_s);
+        pool_.repin(request, 0, hit.on_gpu, now);
+        if (config_.refreshes_waiting) refresh_waiting(now);
+        sequence.pinned = hit.on_gpu;
+        sequence.pages = hit.on_gpu;
+        sequence.computed = hit.with_host * config_.page_tokens;
+        allocate(sequence);
+        if (from_host > 0) {
+            host_->use(request, host_->held(request, now), now);
+            link_free_at_ = after(std::max(link_free_at_, now), from_host * config_.host_page_s);
+            sequence.loaded_at = link_free_at_;
         }
-        running_.push_back(s);
-        if (s.loaded <= now) schedule_prefill(running_.back(), now);
-        return true;
+        running_.push_back(sequence);
+        if (sequence.loaded_at <= now) schedule_prefill(running_.back(), now);
     }
 
+    // Marks the cached prefixes of the waiting requests as just used.
+    void refresh_waiting(Nanos now) {
+        if (waiting_.size() > kMostRefreshed) return;
+        for (const Sequence& sequence : waiting_)
+            pool_.use(sequence.request, lookup(sequence.request, sequence.tokens, now).on_gpu, now);
+    }
+
+    // Sends one running request back to the queue, to be computed again.
     void preempt(Nanos now) {
-        auto victim = running_.end() - 1;
-        for (auto s = victim; engine_.retracts_shortest && s-- != running_.begin();)
-            if (generated(*s) < generated(*victim)) victim = s;
+        auto victim = running_.rbegin();  // from the newest, which thus loses a tie
+        if (config_.retracts_shortest) {
+            const auto shorter = [&](const Sequence& a, const Sequence& b) { return generated(a) < generated(b); };
+            victim = std::min_element(running_.rbegin(), running_.rend(), shorter);
+        }
         release(*victim, now);
-        ++shared_.served[victim->request].preemptions;
-        const Sequence again{victim->request, victim->known, 0, std::max(victim->most_computed, victim->computed)};
-        engine_.retracts_shortest ? waiting_.push_back(again) : waiting_.push_front(again);
-        waiting_tokens_ += again.known;
-        running_.erase(victim);
+        ++context_.served[victim->request].preemptions;
+
+        Sequence again{victim->request, victim->tokens};
+        again.computed_before = std::max(victim->computed_before, victim->computed);
+        if (config_.retracts_shortest) {
+            waiting_.push_back(again);
+        } else {
+            waiting_.push_front(again);
+        }
+        waiting_tokens_ += again.tokens;
+        running_.erase(std::next(victim).base());
     }
 
     void end_step() {
-        const Nanos now = wake_ = ends_.back();
+        const Nanos now = step_ends_.back();
         catch_up(now);
-        ends_.clear();
-        busy += now - began_;
-        size_t kept = 0;
-        for (Sequence& s : running_)
-            if (!s.chunk || advance(s, now)) running_[kept++] = s;
-        running_.resize(kept);
+        step_ends_.clear();
+        wake_at_ = now;
+        busy_ns_ += now - began_at_;
+        for (Sequence& sequence : running_)
+            if (sequence.scheduled) apply_step(sequence, now);
+        const auto has_ended = [&](const Sequence& sequence) { return to_generate(sequence) == 0; };
+        running_.erase(std::remove_if(running_.begin(), running_.end(), has_ended), running_.end());
     }
 
-    // Returns whether the request goes on.
-    bool advance(Sequence& s, Nanos now) {
-        Served& served = shared_.served[s.request];
-        s.computed += s.chunk, s.chunk = 0;
-        if (!s.decoding) publish(s, s.computed, now);
-        if (s.computed < s.known) return true;
-        if (!s.decoding && host_) host_->use(s.request, s.pinned, now);
-        if (served.first_token < 0) served.first_token = now;
-        ++s.known, s.decoding = true;
-        if (to_generate(s) > 0) return true;
-        release(s, now);
+    // Counts a sequence's scheduled tokens as computed. Once all are, it generates one more, which may be its last.
+    void apply_step(Sequence& sequence, Nanos now) {
+        sequence.computed += sequence.scheduled;
+        sequence.scheduled = 0;
+        if (!sequence.decoding) {
+            publish(sequence, sequence.computed, now);
+            if (sequence.computed < sequence.tokens) return;
+            if (host_) host_->use(sequence.request, sequence.pinned, now);
+            sequence.decoding = true;
+        }
+        Served& served = context_.served[sequence.request];
+        if (served.first_token == kNotYet) served.first_token = now;
+        ++sequence.tokens;
+        if (to_generate(sequence) > 0) return;
+        release(sequence, now);
         served.end = now;
-        shared_.ended(s.request);
-        return false;
+        context_.on_end(sequence.request);
     }
 
     static constexpr size_t kMostRefreshed = 128;  // with a longer queue, SGLang stops matching prefixes
 
-    Shared& shared_;
-    const Engine& engine_;
-    KvPool* host_;
+    ReplicaContext& context_;
+    const EngineConfig& config_;
+    KvPool* host_;  // null if there is no host memory
     KvPool pool_;
     std::deque<Sequence> waiting_;
     std::vector<Sequence> running_;  // oldest first
     Tokens waiting_tokens_ = 0;
-    Nanos wake_ = kNever, link_free_ = 0;
+    Nanos wake_at_ = kNever;  // when it next has a reason to schedule
+    Nanos link_free_at_ = 0;  // loads from host memory go one at a time
+    int64_t peak_pages_ = 0;
+    Nanos busy_ns_ = 0;
 
     // The plan under way.
     Batch batch_;
-    Tokens budget_ = 0;
-    Nanos began_ = 0;
-    std::vector<Nanos> ends_;  // of each of its steps; empty between plans
-    size_t step_ = 0;          // the one that the sequences have been brought up to
+    Tokens token_budget_ = 0;
+    Nanos began_at_ = 0;
+    std::vector<Nanos> step_ends_;  // empty between plans
+    size_t step_ = 0;               // the one that the sequences have been brought up to
 };
 
 }  // namespace sim

@@ -10,7 +10,7 @@
 
 namespace sim {
 
-// `Attention` in sim/latency/profile.py.
+// A device's attention kernel. `Attention` in sim/latency/profile.py explains each figure.
 struct AttentionKernel {
     double launch_s, flops_per_s, tile_tokens, slots, setup_keys, masked_share, prefix_slowdown, refetches;
     double decode_launch_s, decode_head_s, bytes_per_s;
@@ -23,6 +23,7 @@ struct AttentionLayers {
     double flops_per_key, bytes_per_key;           // to fetch a cached token, and expand it if it is latent
 };
 
+// The part of a prompt that one step prefills.
 struct Chunk {
     double cached, tokens;
 };
@@ -41,54 +42,67 @@ public:
           layers_(std::move(layers)),
           by_tokens_(std::move(by_tokens)),
           by_sequences_(std::move(by_sequences)) {
-        for (const AttentionLayers& l : layers_)
-            decode_key_s_.push_back(
-                std::max(l.bytes_per_key / kernel.bytes_per_s, l.heads * l.decode_flops_per_pair / kernel.flops_per_s));
+        for (const AttentionLayers& layer : layers_) {
+            const double fetch_s = layer.bytes_per_key / kernel.bytes_per_s;
+            const double compute_s = layer.heads * layer.decode_flops_per_pair / kernel.flops_per_s;
+            decode_key_s_.push_back(std::max(fetch_s, compute_s));
+        }
     }
 
     double seconds(const Batch& batch) const {
-        double tokens = batch.decodes, attention = 0;
+        double tokens = batch.decodes;
         for (const Chunk& chunk : batch.prefills) tokens += chunk.tokens;
+        const double sequences = batch.decodes + double(batch.prefills.size());
+
+        double attention_s = 0;
         for (size_t i = 0; i < layers_.size(); ++i) {
-            const AttentionLayers& l = layers_[i];
-            const double decode = batch.decodes * l.heads * kernel_.decode_head_s +
-                                  std::min(batch.decode_keys, batch.decodes * l.window) * decode_key_s_[i];
-            attention += l.count * (decode + (batch.prefills.empty() ? kernel_.decode_launch_s : prefill(batch, l)));
+            const AttentionLayers& layer = layers_[i];
+            const double keys = std::min(batch.decode_keys, batch.decodes * layer.window);
+            const double decode_s = batch.decodes * layer.heads * kernel_.decode_head_s + keys * decode_key_s_[i];
+            // Decodes that share a step with a prefill share its launch too.
+            const double rest_s = batch.prefills.empty() ? kernel_.decode_launch_s : prefill_s(batch, layer);
+            attention_s += layer.count * (decode_s + rest_s);
         }
-        return attention + at(by_tokens_, tokens) + at(by_sequences_, batch.decodes + double(batch.prefills.size()));
+        return attention_s + look_up(by_tokens_, tokens) + look_up(by_sequences_, sequences);
     }
 
 private:
-    // A table goes on in a straight line.
-    static double at(const std::vector<double>& table, double index) {
+    // Past its end, a table goes on in a straight line.
+    static double look_up(const std::vector<double>& table, double index) {
         const size_t last = table.size() - 1;
         if (index <= double(last)) return table[size_t(index)];
         return table[last] + (index - double(last)) * (table[last] - table[last - 1]);
     }
 
     // A tile of queries walks its keys on one of the GPU's slots, so few new tokens leave most slots idle.
-    double prefill(const Batch& batch, const AttentionLayers& l) const {
+    double prefill_s(const Batch& batch, const AttentionLayers& layer) const {
         const double tile = kernel_.tile_tokens;
-        double tiles = 0, walked = 0, longest = 0, fetched = 0;
+        double tiles = 0, walked_keys = 0, longest_walk = 0, fetched_keys = 0;
         for (const auto [cached, tokens] : batch.prefills) {
-            const double count = l.heads * std::ceil(tokens / tile), all = std::min(cached + tokens, l.window + tile);
-            const double hidden = std::max(tokens - tile, 0.0) / 2 * (cached ? 1 - kernel_.masked_share : 1);
-            const double keys = std::min(cached + tokens - hidden, all) * (cached ? kernel_.prefix_slowdown : 1);
-            tiles += count;
-            walked += count * (keys + kernel_.setup_keys);
-            longest = std::max(longest, all + kernel_.setup_keys);
-            fetched += std::min(cached, l.window);
+            const bool has_prefix = cached > 0;
+            const double chunk_tiles = layer.heads * std::ceil(tokens / tile);
+            const double last_tile_keys = std::min(cached + tokens, layer.window + tile);
+            // The causal mask lets the mean tile skip half of the chunk, but over a prefix some kernels skip less.
+            const double skipped = std::max(tokens - tile, 0.0) / 2 * (has_prefix ? 1 - kernel_.masked_share : 1);
+            const double slowdown = has_prefix ? kernel_.prefix_slowdown : 1;
+            const double mean_tile_keys = std::min(cached + tokens - skipped, last_tile_keys) * slowdown;
+            tiles += chunk_tiles;
+            walked_keys += chunk_tiles * (mean_tile_keys + kernel_.setup_keys);
+            longest_walk = std::max(longest_walk, last_tile_keys + kernel_.setup_keys);
+            fetched_keys += std::min(cached, layer.window);
         }
         const double waves = std::ceil(tiles / kernel_.slots);
-        const double slot_keys = std::max(waves * walked / tiles, kernel_.slots > 1 ? longest : 0);
-        const double flops = slot_keys * kernel_.slots * tile * l.flops_per_pair + fetched * l.flops_per_key;
-        const double fetch_s = fetched * l.bytes_per_key / kernel_.bytes_per_s;
+        const double slot_keys = std::max(waves * walked_keys / tiles, kernel_.slots > 1 ? longest_walk : 0);
+        const double flops =
+            slot_keys * kernel_.slots * tile * layer.flops_per_pair + fetched_keys * layer.flops_per_key;
+        const double fetch_s = fetched_keys * layer.bytes_per_key / kernel_.bytes_per_s;
         return kernel_.launch_s + std::max(flops / kernel_.flops_per_s, fetch_s) + kernel_.refetches * fetch_s;
     }
 
     AttentionKernel kernel_;
     std::vector<AttentionLayers> layers_;
-    std::vector<double> by_tokens_, by_sequences_, decode_key_s_;
+    std::vector<double> by_tokens_, by_sequences_;
+    std::vector<double> decode_key_s_;  // for each of `layers_`, what one key costs a decode
 };
 
 }  // namespace sim

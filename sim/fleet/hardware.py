@@ -4,15 +4,12 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from sim import _core
 from sim.errors import InputError, shown
 from sim.files import read_toml
 from sim.fleet.routers import ROUTERS
 from sim.fleet.serving import DEFAULT_GPU, Serving
-from sim.fleet.traffic import NANOS
+from sim.fleet.traffic import NANOS, NEVER_NS
 from sim.latency.first_token import OUTPUT_TOKENS_PER_S
 from sim.latency.profile import DeviceProfile, describe, load_profile
 from sim.latency.steps import plain_step_model, step_model
@@ -24,13 +21,14 @@ GIB = 2**30
 _RESERVED_BYTES = 4 * GIB
 _POOLED_BYTES_PER_S = 50e9  # a 400 Gbit/s link for each replica
 _MOST_STEPS_PLANNED = 256
+_LONG_PROMPT_TOKENS = 32_768
 
 
 class DoesNotFitError(InputError):
-    pass
+    """The model's weights leave a replica no room for a KV cache."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Hardware:
     serving: Serving
     settings: Fleet
@@ -40,38 +38,52 @@ class Hardware:
     tensor_parallel: int
     kv_element_bytes: int
     kv_tokens: int  # of a replica
-    gpu_price: float | None
+    gpu_price: float | None  # dollars an hour
     price_source: str
 
     @classmethod
     def of(cls, serving: Serving, scenario: Scenario) -> "Hardware":
-        """Raises InputError."""
+        """Works out what the settings leave open. Raises InputError if they describe no fleet that could run."""
         settings, shape = scenario.fleet, serving.shape
         _check(settings)
         profile = load_profile(scenario.latency.profile or settings.gpu or DEFAULT_GPU)
         if not isinstance(profile, DeviceProfile):
             raise InputError(f"{profile.name} is the profile of a hosted API, and a fleet needs that of a device")
+        gpu = settings.gpu or profile.name
         # Engines store 16 bits, even if kernels were timed in 32.
-        element_bytes = 1 if settings.kv_dtype == "fp8" else 2
+        kv_element_bytes = 1 if settings.kv_dtype == "fp8" else 2
 
-        def room(gpus: int) -> int:
+        def kv_tokens_on(gpus: int) -> int:
             free = profile.memory_bytes * settings.memory_share - shape.weight_bytes(gpus)
             reserved = min(_RESERVED_BYTES, profile.memory_bytes / 16)
-            return math.floor((free - reserved) / shape.kv_bytes_per_token(gpus, element_bytes))
+            return math.floor((free - reserved) / shape.kv_bytes_per_token(gpus, kv_element_bytes))
 
-        # By default, the fewest GPUs with room for a long prompt.
-        sizes = [settings.tensor_parallel] if settings.tensor_parallel else [1, *profile.all_reduce]
-        gpus = next((size for size in sizes if room(size) >= min(shape.context_tokens, 32_768)), sizes[-1])
-        kv_tokens = room(gpus) if settings.kv_tokens is None else int(settings.kv_tokens)
-        gpu = settings.gpu or profile.name
+        tensor_parallel = settings.tensor_parallel
+        if tensor_parallel is None:  # the fewest GPUs with room for a long prompt, or else the most
+            sizes = profile.tensor_parallel_sizes
+            wanted_tokens = min(shape.context_tokens, _LONG_PROMPT_TOKENS)
+            tensor_parallel = next((size for size in sizes if kv_tokens_on(size) >= wanted_tokens), sizes[-1])
+
+        kv_tokens = kv_tokens_on(tensor_parallel) if settings.kv_tokens is None else int(settings.kv_tokens)
         if kv_tokens <= 0 and settings.kv_tokens is None:
             raise DoesNotFitError(
-                f"{shape.name} leaves no room for a KV cache on {gpus} x {gpu}: its weights take "
-                f"{shape.weight_bytes(gpus) / GIB:,.0f} of each "
+                f"{shape.name} leaves no room for a KV cache on {tensor_parallel} x {gpu}: its weights take "
+                f"{shape.weight_bytes(tensor_parallel) / GIB:,.0f} of each "
                 f"{profile.memory_bytes / GIB:,.0f} GiB. Raise fleet.tensor_parallel, or choose a larger fleet.gpu"
             )
-        price, source = _price(gpu, scenario)
-        return cls(serving, settings, scenario.latency, gpu, profile, gpus, element_bytes, kv_tokens, price, source)
+        gpu_price, price_source = _price(gpu, scenario)
+        return cls(
+            serving=serving,
+            settings=settings,
+            latency=scenario.latency,
+            gpu=gpu,
+            profile=profile,
+            tensor_parallel=tensor_parallel,
+            kv_element_bytes=kv_element_bytes,
+            kv_tokens=kv_tokens,
+            gpu_price=gpu_price,
+            price_source=price_source,
+        )
 
     @property
     def replicas(self) -> int:
@@ -86,10 +98,16 @@ class Hardware:
         return self.replicas * self.tensor_parallel
 
     @property
+    def host_gib(self) -> float:
+        """Of each replica, even where they pool it."""
+        return self.settings.dram_gib or 0
+
+    @property
     def cost_per_hour(self) -> float | None:
+        """Dollars for the GPUs and the host memory, or None if the GPU has no price."""
         if self.gpu_price is None:
             return None
-        return self.gpus * self.gpu_price + self.replicas * (self.settings.dram_gib or 0) * self.settings.dram_price
+        return self.gpus * self.gpu_price + self.replicas * self.host_gib * self.settings.dram_price
 
     @property
     def context_tokens(self) -> int:
@@ -97,51 +115,53 @@ class Hardware:
 
     @property
     def request_s(self) -> float:
-        """Before a request reaches its engine."""
-        if self.latency.overhead_s is not None or self.latency.prefill_tokens_per_s:
-            return self.latency.overhead_s or 0.0
+        """The time before a request reaches its engine."""
+        if self.latency.overhead_s is not None:
+            return self.latency.overhead_s
+        if self.latency.prefill_tokens_per_s:  # plain rates replace the whole profile
+            return 0.0
         return self.profile.overhead.request_s
 
     def steps(self) -> _core.StepModel:
+        """How a replica's steps are timed: at the plain rates if those are set, and else by the profile."""
         slowdown = self.settings.slowdown
-        if rate := self.latency.prefill_tokens_per_s:
-            return plain_step_model(
-                rate / slowdown, (self.latency.output_tokens_per_s or OUTPUT_TOKENS_PER_S) / slowdown
-            )
+        if prefill_rate := self.latency.prefill_tokens_per_s:
+            output_rate = self.latency.output_tokens_per_s or OUTPUT_TOKENS_PER_S
+            return plain_step_model(prefill_rate / slowdown, output_rate / slowdown)
         fp8_kv = self.settings.kv_dtype == "fp8"
         return step_model(self.serving.shape, self.profile, self.tensor_parallel, fp8_kv, slowdown)
 
-    def engine(self, page_tokens: int) -> NDArray[np.void]:
-        settings, shape, rules = self.settings, self.serving.shape, self.serving.engine
-        on_each = shape.kv_bytes_per_token(self.tensor_parallel, self.kv_element_bytes) * page_tokens
-        in_all = shape.kv_bytes_per_token(1, self.kv_element_bytes) * page_tokens
-        values = {
-            "page_tokens": page_tokens,
-            "batch_tokens": settings.batch_tokens,
-            "capacity_pages": self.kv_tokens // page_tokens,
-            "sequence_pages": math.ceil(shape.window_bytes(self.tensor_parallel, self.kv_element_bytes) / on_each),
-            "host_pages": (settings.dram_gib or 0) * GIB // in_all,
-            "ttl": np.iinfo(np.int64).max if settings.ttl is None else round(settings.ttl * NANOS),
-            "host_page_s": in_all / self._host_bytes_per_s(),
-            "max_sequences": min(settings.max_sequences, settings.batch_tokens),
-            "max_stretch": _MOST_STEPS_PLANNED,
-            "shares_host": bool(settings.dram_shared),
-        }
-        fields = _core.ENGINE.names or ()
-        return np.array(
-            [tuple(values[name] if name in values else getattr(rules, name) for name in fields)], _core.ENGINE
+    def engine_config(self, page_tokens: int) -> _core.EngineConfig:
+        settings, shape, engine = self.settings, self.serving.shape, self.serving.engine
+        gpu_page_bytes = shape.kv_bytes_per_token(self.tensor_parallel, self.kv_element_bytes) * page_tokens
+        host_page_bytes = shape.kv_bytes_per_token(1, self.kv_element_bytes) * page_tokens
+        return _core.EngineConfig(
+            page_tokens=page_tokens,
+            batch_tokens=settings.batch_tokens,
+            max_sequences=min(settings.max_sequences, settings.batch_tokens),
+            max_stretch=_MOST_STEPS_PLANNED,
+            capacity_pages=self.kv_tokens // page_tokens,
+            window_pages=math.ceil(shape.window_bytes(self.tensor_parallel, self.kv_element_bytes) / gpu_page_bytes),
+            ttl_ns=NEVER_NS if settings.ttl is None else round(settings.ttl * NANOS),
+            host_pages=int(self.host_gib * GIB // host_page_bytes),
+            host_page_s=host_page_bytes / self._host_bytes_per_s(),
+            shares_host=bool(settings.dram_shared),
+            hits_when_scheduled=engine.hits_when_scheduled,
+            mixes_prefill=engine.mixes_prefill,
+            retracts_shortest=engine.retracts_shortest,
+            whole_leaves=engine.whole_leaves,
+            refreshes_waiting=engine.refreshes_waiting,
         )
 
     def assumptions(self) -> list[str]:
         settings, rate = self.settings, self.latency.prefill_tokens_per_s
+        timing = f"at {rate:,.10g} tokens a second" if rate else f"as {describe(self.profile)}"
         room = "as set" if settings.kv_tokens is not None else f"what {settings.memory_share:.0%} of its memory leaves"
         sentences = [
-            f"Steps are timed at {rate:,.10g} tokens a second."
-            if rate
-            else f"Steps are timed as {describe(self.profile)}.",
+            f"Steps are timed {timing}.",
             f"A replica holds {self.kv_tokens:,} KV tokens ({room}), and batches {settings.batch_tokens:,} a step.",
         ]
-        if settings.dram_gib:
+        if self.host_gib:
             sentences.append(
                 f"Host memory copies all that is computed, loads at {self._host_bytes_per_s() / 1e9:,.0f} GB/s "
                 f"and costs ${settings.dram_price:g} a GiB-hour (fleet.dram_price)."
@@ -154,7 +174,7 @@ class Hardware:
         return f"Each {self.gpu} costs ${self.gpu_price:.2f} an hour ({self.price_source})."
 
     def __str__(self) -> str:
-        each = f"{self.tensor_parallel} x " * (self.tensor_parallel > 1) + self.gpu
+        each = f"{self.tensor_parallel} x {self.gpu}" if self.tensor_parallel > 1 else self.gpu
         return f"{counted(self.replicas, 'replica')} of {each}"
 
     def _host_bytes_per_s(self) -> float:
@@ -163,15 +183,15 @@ class Hardware:
         shape = self.serving.shape
         # Each GPU has a link of its own, but GPUs that hold the same KV heads all load them.
         links = shape.kv_elements() / shape.kv_elements(self.tensor_parallel)
-        return min(
-            self.profile.host_bytes_per_s * links, _POOLED_BYTES_PER_S if self.settings.dram_shared else math.inf
-        )
+        rate = self.profile.host_bytes_per_s * links
+        return min(rate, _POOLED_BYTES_PER_S) if self.settings.dram_shared else rate
 
 
 def _check(settings: Fleet) -> None:
-    for key, known in (("router", ROUTERS), ("policy", _core.POLICIES)):
-        if (value := getattr(settings, key)) is not None and value not in known:
-            raise InputError(f"fleet.{key}={shown(value)}: expected one of {', '.join(known)}")
+    if settings.router is not None and settings.router not in ROUTERS:
+        raise InputError(f"fleet.router={shown(settings.router)}: expected one of {', '.join(ROUTERS)}")
+    if settings.policy not in _core.POLICIES:
+        raise InputError(f"fleet.policy={shown(settings.policy)}: expected one of {', '.join(_core.POLICIES)}")
     if settings.policy == "optimal" and (settings.replicas or 1) > 1:
         raise InputError("fleet.policy=optimal: it cannot foresee routing, so it serves one replica only")
     if not 1 <= settings.batch_tokens <= 1e9:
@@ -179,8 +199,9 @@ def _check(settings: Fleet) -> None:
 
 
 def _price(gpu: str, scenario: Scenario) -> tuple[float | None, str]:
+    """Dollars an hour for one GPU, and where that figure is from."""
     own = {name.lower(): price for name, price in scenario.gpu_prices.items()}
-    for name in (gpu.lower(), Path(gpu).stem.lower()):
+    for name in (gpu.lower(), Path(gpu).stem.lower()):  # a GPU may be named by its profile's file
         if name in own:
             return own[name], "as set"
     listed = read_toml(Path(__file__).with_name("prices.toml"))

@@ -20,16 +20,34 @@ class Serving:
 
     @classmethod
     def of(cls, trace: Trace, scenario: Scenario) -> "Serving":
+        """The engine of the trace's rules, and the model that the scenario or else the log names."""
         models = list(trace.models_in_use().values())
-        engine, named = models[0].rules.engine, scenario.latency.model or scenario.model
-        assert engine
+        engine = models[0].rules.engine
+        assert engine, "the trace was read under an engine's rules"
         logged = {model.listed_as for model in models}
-        shape = shape_of(named) if named else find_shape(min(logged)) if len(logged) == 1 else None
         assumptions = []
-        if not shape:
-            profile = load_profile(scenario.latency.profile or DEFAULT_GPU)
-            shape = (profile.model if isinstance(profile, DeviceProfile) else None) or shape_of(DEFAULT_SHAPE)
+
+        shape = _named_shape(scenario, logged)
+        if shape is None:
+            shape = _default_shape(scenario)
             assumptions.append(f"The fleet is taken to serve {shape.name} (choose with --model).")
         if len(logged) > 1:
             assumptions.append(f"The log's {len(logged)} models share the fleet, but not each other's prefixes.")
-        return cls(shape, engine, assumptions)
+        return cls(shape=shape, engine=engine, assumptions=assumptions)
+
+
+def _named_shape(scenario: Scenario, logged: set[str]) -> Shape | None:
+    if named := scenario.latency.model or scenario.model:
+        return shape_of(named)
+    if len(logged) == 1:
+        (only,) = logged
+        return find_shape(only)
+    return None
+
+
+def _default_shape(scenario: Scenario) -> Shape:
+    """The model that the profile was calibrated for, if it was for one."""
+    profile = load_profile(scenario.latency.profile or DEFAULT_GPU)
+    if isinstance(profile, DeviceProfile) and profile.model:
+        return profile.model
+    return shape_of(DEFAULT_SHAPE)

@@ -13,14 +13,15 @@ from sim.trace.pages import deepest_reuses, page_size, sequence_paths
 from sim.trace.trace import UNKNOWN, Trace
 
 MAX_REQUESTS = 20_000_000
-NANOS = 10**9
+NANOS = 10**9  # in a second
+NEVER_NS = 2**63 - 1
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples, less their whole parts, fill the unit interval evenly
 _MOST_SHIFT_NS = 60 * NANOS
 _WIDELY_SHARED = 20  # requests that leave one prefix, past which it is no longer one conversation's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Traffic:
     """Columns in order of arrival."""
 
@@ -31,7 +32,7 @@ class Traffic:
     prompt_tokens: Ints  # 0 for a call that the log shows to have failed
     output_tokens: Ints
     session: Ints
-    turn_of: Ints
+    turn_of: Ints  # the request that this one continues
 
     def __len__(self) -> int:
         return len(self.row)
@@ -42,21 +43,24 @@ class Traffic:
         if trace.duration_s > 3e9:
             raise InputError(f"the trace spans {trace.duration_s / 3.156e7:.0f} years, and a fleet's clock holds 95")
         return cls(
-            sequence_paths(trace, page_tokens),
-            page_tokens,
-            np.arange(len(rows)),
-            (rows["time_us"] - rows["time_us"][0]) * 1000,
-            trace.sent_tokens(),
-            *(rows[name].astype(np.int64) for name in ("output_tokens", "session", "turn_of")),
+            paths=sequence_paths(trace, page_tokens),
+            page_tokens=page_tokens,
+            row=np.arange(len(rows)),
+            time_ns=(rows["time_us"] - rows["time_us"][0]) * 1000,
+            prompt_tokens=trace.sent_tokens(),
+            output_tokens=rows["output_tokens"].astype(np.int64),
+            session=rows["session"].astype(np.int64),
+            turn_of=rows["turn_of"].astype(np.int64),
         )
 
     def as_set(self, settings: Fleet) -> "Traffic":
+        """With `fleet.spread_arrivals` and `fleet.traffic_scale` applied."""
         traffic = _spread(self) if settings.spread_arrivals else self
         return traffic if settings.traffic_scale == 1 else _scaled(traffic, settings.traffic_scale)
 
 
 def _spread(traffic: Traffic) -> Traffic:
-    """Requests that share a timestamp, evenly over the usual gap between timestamps."""
+    """Spreads the requests that share a timestamp evenly over the usual gap between timestamps."""
     times, first, group, counts = np.unique(traffic.time_ns, return_index=True, return_inverse=True, return_counts=True)
     if len(times) < 2:
         return traffic
@@ -76,51 +80,74 @@ def _scaled(traffic: Traffic, factor: float) -> Traffic:
     if count * copies > MAX_REQUESTS:
         raise InputError(f"fleet.traffic_scale={factor:g}: a fleet is sent at most {MAX_REQUESTS:,} requests")
     conversation = np.unique(_conversations(traffic), return_inverse=True)[1]
-    last = np.flatnonzero(conversation * _GOLDEN % 1 < factor - (copies - 1))
-    source = np.concatenate([np.tile(np.arange(count), copies - 1), last])
-    copy = np.arange(len(source)) // count
-    wanted_ns = np.arange(copies) * _GOLDEN % 1 * min(_MOST_SHIFT_NS, traffic.time_ns[-1] // 20)
-    # By one of the trace's own times. If those are rounded, a copy would else fall neatly into the gaps.
-    shifts_ns = traffic.time_ns[np.searchsorted(traffic.time_ns, wanted_ns, "right") - 1]
-    time_ns = traffic.time_ns[source] + shifts_ns[copy]
-    order = np.argsort(time_ns, kind="stable")
-    source, copy = source[order], copy[order]
+    in_last_copy = np.flatnonzero(conversation * _GOLDEN % 1 < factor - (copies - 1))
 
-    position = np.full((copies, count), UNKNOWN)
-    position[copy, source] = np.arange(len(source))
-    paths, turn_of, session = traffic.paths, traffic.turn_of[source], traffic.session[source]
-    lengths = np.diff(paths.first)[source]
-    first = np.append(0, lengths.cumsum())
-    runs = paths.runs[np.arange(first[-1]) + (paths.first[source] - first[:-1]).repeat(lengths)]
-    runs["strand"] += (copy * paths.strands).repeat(lengths)
+    # For each new request: the one that it is a copy of, and which copy.
+    original = np.concatenate([np.tile(np.arange(count), copies - 1), in_last_copy])
+    copy = np.arange(len(original)) // count
+    time_ns = traffic.time_ns[original] + _shifts_ns(traffic, copies)[copy]
+    order = np.argsort(time_ns, kind="stable")
+    original, copy = original[order], copy[order]
+
+    new_index = np.full((copies, count), UNKNOWN)
+    new_index[copy, original] = np.arange(len(original))
+    turn_of, session = traffic.turn_of[original], traffic.session[original]
     return Traffic(
-        _core.Paths(runs, first, copies * paths.strands),
-        traffic.page_tokens,
-        traffic.row[source],
-        time_ns[order],
-        traffic.prompt_tokens[source],
-        traffic.output_tokens[source],
-        np.where(session == UNKNOWN, UNKNOWN, session + copy * (session.max() + 1)),
-        np.where(turn_of == UNKNOWN, UNKNOWN, position[copy, turn_of]),
+        paths=_copied_paths(traffic.paths, original, copy, copies),
+        page_tokens=traffic.page_tokens,
+        row=traffic.row[original],
+        time_ns=time_ns[order],
+        prompt_tokens=traffic.prompt_tokens[original],
+        output_tokens=traffic.output_tokens[original],
+        session=np.where(session == UNKNOWN, UNKNOWN, session + copy * (session.max() + 1)),
+        turn_of=np.where(turn_of == UNKNOWN, UNKNOWN, new_index[copy, turn_of]),
     )
+
+
+def _shifts_ns(traffic: Traffic, copies: int) -> Ints:
+    """How late each copy is.
+
+    It is always one of the trace's own times. Where those are rounded, any other would fall neatly into the gaps.
+    """
+    wanted_ns = np.arange(copies) * _GOLDEN % 1 * min(_MOST_SHIFT_NS, traffic.time_ns[-1] // 20)
+    return traffic.time_ns[np.searchsorted(traffic.time_ns, wanted_ns, "right") - 1]
+
+
+def _copied_paths(paths: _core.Paths, original: Ints, copy: Ints, copies: int) -> _core.Paths:
+    """The path of each `original`, moved to strands that only its `copy` has."""
+    run_counts = np.diff(paths.first)[original]
+    first = np.append(0, run_counts.cumsum())
+    moved_by = paths.first[original] - first[:-1]
+    runs = paths.runs[np.arange(first[-1]) + moved_by.repeat(run_counts)]
+    runs["strand"] += (copy * paths.strands).repeat(run_counts)
+    return _core.Paths(runs, first, copies * paths.strands)
 
 
 def _conversations(traffic: Traffic) -> Ints:
     """For each request, the first of those that it is linked to by a session, a turn or a prefix of their own."""
-    count, runs = len(traffic), traffic.paths.runs
-    deepest = deepest_reuses(traffic.paths, count)
-    depth = np.zeros(count, np.int64)
-    depth[deepest["request"]] = deepest["depth"]
-    depth = depth.repeat(np.diff(traffic.paths.first))
-    forks = (runs["strand"].astype(np.int64) << 32 | depth)[(runs["from"] < depth) & (depth <= runs["to"])]
-    _, fork, sharers = np.unique(forks, return_inverse=True, return_counts=True)
-
-    parent = np.arange(count)
-    narrow = deepest[sharers[fork] <= _WIDELY_SHARED]
-    parent[narrow["request"]] = narrow["earlier"]
-    _, first, session = np.unique(traffic.session, return_index=True, return_inverse=True)
-    parent = np.where(traffic.session == UNKNOWN, parent, first[session])
+    parent = _prefix_parents(traffic)
+    _, first_in_session, session = np.unique(traffic.session, return_index=True, return_inverse=True)
+    parent = np.where(traffic.session == UNKNOWN, parent, first_in_session[session])
     parent = np.where(traffic.turn_of == UNKNOWN, parent, traffic.turn_of)
     while (parent != parent[parent]).any():
         parent = parent[parent]
+    return parent
+
+
+def _prefix_parents(traffic: Traffic) -> Ints:
+    """For each request, the earlier one whose prefix it reuses most deeply, if few others do. Else itself."""
+    count, runs = len(traffic), traffic.paths.runs
+    deepest = deepest_reuses(traffic.paths, count)
+    reused_depth = np.zeros(count, np.int64)
+    reused_depth[deepest["request"]] = deepest["depth"]
+
+    # A fork is where a request leaves what was sent before: a strand and a depth, as one number.
+    depth = reused_depth.repeat(np.diff(traffic.paths.first))
+    holds_fork = (runs["from"] < depth) & (depth <= runs["to"])
+    forks = (runs["strand"].astype(np.int64) << 32 | depth)[holds_fork]
+    _, fork, sharers = np.unique(forks, return_inverse=True, return_counts=True)
+
+    private = deepest[sharers[fork] <= _WIDELY_SHARED]
+    parent = np.arange(count)
+    parent[private["request"]] = private["earlier"]
     return parent

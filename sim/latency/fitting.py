@@ -13,7 +13,7 @@ from scipy.optimize import least_squares
 
 from sim.figures import Floats
 from sim.latency.profile import Attention, DeviceProfile, HostedProfile, Link, Matmul
-from sim.latency.steps import attention_model, grouped_layer, matmul_s, step_model
+from sim.latency.steps import attention_model, grouped_layers, matmul_s, step_model
 from sim.model.shape import Shape
 
 Points = NDArray[np.void]
@@ -72,12 +72,20 @@ def held_out(
 
 
 def attention_times(kernel: Attention, points: Points) -> Floats:
-    key = ((points["heads"] * 1024 + points["kv_heads"]) * 1024 + points["head_size"]) * 8 + points["element_bytes"]
+    # Points with one shape of layer share a model. A number for each shape sorts much faster than records do.
+    shapes = ((points["heads"] * 1024 + points["kv_heads"]) * 1024 + points["head_size"]) * 8 + points["element_bytes"]
     seconds = np.empty(len(points))
-    for value in np.unique(key):
-        same = points[key == value]
-        model = attention_model(kernel, grouped_layer(*same[0].item()[:4]))
-        seconds[key == value] = model.seconds(same["cached"], same["new"], same["sequences"])
+    for shape in np.unique(shapes):
+        alike = points[shapes == shape]
+        first = alike[0]
+        layer = grouped_layers(
+            heads=first["heads"],
+            kv_heads=first["kv_heads"],
+            head_size=first["head_size"],
+            element_bytes=first["element_bytes"],
+        )
+        model = attention_model(kernel, layer)
+        seconds[shapes == shape] = model.seconds(alike["cached"], alike["new"], alike["sequences"])
     return seconds
 
 
@@ -105,7 +113,14 @@ def fit_attention(points: Points, tiles: Sequence[int], slots: int = 1) -> Atten
 
 
 def matmul_times(kernel: Matmul, points: Points) -> Floats:
-    return matmul_s(kernel, *(points[name] for name in (MATMUL.names or ())[:-1]))
+    return matmul_s(
+        kernel,
+        rows=points["rows"],
+        outputs=points["outputs"],
+        inputs=points["inputs"],
+        weight_bytes=points["weight_bytes"],
+        element_bytes=points["element_bytes"],
+    )
 
 
 def fit_matmul(points: Points) -> Matmul:

@@ -107,6 +107,11 @@ class DeviceProfile(_Profile, frozen=True, kw_only=True, tag="device"):
     host_bytes_per_s: Rate = 25e9
     overhead: Overhead = Overhead()
 
+    @property
+    def tensor_parallel_sizes(self) -> list[int]:
+        """The numbers of GPUs that it can time a replica on."""
+        return [1, *self.all_reduce]
+
 
 Profile = HostedProfile | DeviceProfile
 

@@ -5,9 +5,11 @@
 
 namespace sim {
 
-struct Fifo : Policy {
+struct Fifo : EvictionPolicy {
     explicit Fifo(const Paths&) {}
-    Ranked rank(const Use& use) const override { return {use.rank.value_or(use.clock), use.to}; }
+    RankedPages rank(const PageAccess& access) const override {
+        return {access.rank.value_or(access.clock), access.to};
+    }
     bool evicts_head_first() const override { return true; }
 };
 

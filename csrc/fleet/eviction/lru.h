@@ -1,12 +1,13 @@
+// The page that was used longest ago goes.
 #pragma once
 
 #include "fleet/eviction/policy.h"
 
 namespace sim {
 
-struct Lru : Policy {
+struct Lru : EvictionPolicy {
     explicit Lru(const Paths&) {}
-    Ranked rank(const Use& use) const override { return {use.clock, use.to}; }
+    RankedPages rank(const PageAccess& access) const override { return {access.clock, access.to}; }
 };
 
 }  // namespace sim

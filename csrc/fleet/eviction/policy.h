@@ -7,21 +7,21 @@
 
 namespace sim {
 
-struct Use {
+struct PageAccess {
     int32_t request, from, to;    // pages (from, to] of its path
-    int64_t clock;                // counts uses
-    std::optional<int64_t> rank;  // none if they are new to the pool
+    int64_t clock;                // counts accesses
+    std::optional<int64_t> rank;  // that the pages have now; none if they are new to the pool
 };
 
-struct Ranked {
+struct RankedPages {
     int64_t rank;
     int32_t to;  // it holds for the pages up to here, and the pool asks again for the rest
 };
 
 // One policy serves all the pools of a fleet, so what it knows of a page must be in the rank.
-struct Policy {
-    virtual ~Policy() = default;
-    virtual Ranked rank(const Use& use) const = 0;
+struct EvictionPolicy {
+    virtual ~EvictionPolicy() = default;
+    virtual RankedPages rank(const PageAccess& access) const = 0;
     virtual bool evicts_head_first() const { return false; }  // among pages of one rank
 };
 

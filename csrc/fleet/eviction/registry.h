@@ -10,11 +10,11 @@
 namespace sim {
 
 template <class Kind>
-std::unique_ptr<Policy> make_policy(const Paths& paths) {
+std::unique_ptr<EvictionPolicy> make_policy(const Paths& paths) {
     return std::make_unique<Kind>(paths);
 }
 
-constexpr std::pair<const char*, std::unique_ptr<Policy> (*)(const Paths&)> kPolicies[] = {
+constexpr std::pair<const char*, std::unique_ptr<EvictionPolicy> (*)(const Paths&)> kPolicies[] = {
     {"lru", make_policy<Lru>},
     {"fifo", make_policy<Fifo>},
     {"optimal", make_policy<Optimal>},

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec import Struct
 
 from sim import _core
-from sim.figures import REJECTED, Floats, Seconds, Totals, losses_by_cause, ratio
+from sim.figures import REJECTED, Ints, Seconds, Totals, losses_by_cause, ratio
+from sim.fleet.costs import FleetCosts, fleet_costs
 from sim.fleet.hardware import Hardware
-from sim.fleet.replay import FleetReplay, replay_fleet
+from sim.fleet.replay import FleetReplay, Sample, replay_fleet
 from sim.fleet.serving import Serving
 from sim.fleet.traffic import NANOS, Traffic
 from sim.latency.first_token import beyond_range
@@ -23,16 +23,6 @@ if TYPE_CHECKING:
     import pyarrow
 
 _SAMPLES = 200
-
-
-class Moment(Struct):
-    """Over the whole fleet."""
-
-    time_s: float
-    in_use_tokens: int
-    cached_tokens: int
-    waiting: int
-    running: int
 
 
 class FleetSummary(Totals, kw_only=True):
@@ -58,7 +48,7 @@ class FleetSummary(Totals, kw_only=True):
     peak_kv_tokens: int
     preemptions: int
     duplicated_prefill_tokens: int
-    timeline: list[Moment]
+    timeline: list[Sample]
 
 
 @dataclass(frozen=True)
@@ -66,7 +56,7 @@ class FleetRun:
     summary: FleetSummary
     trace: Trace
     replay: FleetReplay
-    columns: dict[str, Any]
+    columns: dict[str, Any]  # of `requests`
 
     def requests(self) -> "pyarrow.Table":
         """A row per request, in order of arrival."""
@@ -75,42 +65,67 @@ class FleetRun:
 
 
 def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
-    serving = Serving.of(trace, scenario)
-    hardware = Hardware.of(serving, scenario)
+    """Replays a trace on the fleet that the scenario describes, and prices it."""
+    hardware = Hardware.of(Serving.of(trace, scenario), scenario)
     traffic = Traffic.of(trace, scenario).as_set(scenario.fleet)
     replayed = replay_fleet(traffic, hardware, _SAMPLES, progress)
-    sent, served, duration_s = replayed.sent, replayed.served, replayed.duration_s
-    prompt, output, read = traffic.prompt_tokens * sent, traffic.output_tokens.clip(0) * sent, served["read"]
-    written = prompt - prompt % traffic.page_tokens - read
-    cause = np.where(sent, served["cause"], REJECTED)
+    costs = fleet_costs(replayed, hardware)
+    columns = _columns(replayed, costs)
+    assumptions = [*describe_fleet(trace, scenario, traffic, hardware), *_describe_range(hardware, replayed)]
+    summary = _summary(trace, hardware, replayed, costs, columns, assumptions)
+    return FleetRun(summary=summary, trace=trace, replay=replayed, columns=columns)
 
-    steps = hardware.steps()
 
-    def prefill_s(cached: Any) -> Floats:
-        return steps.seconds(cached, (prompt - cached).clip(2), 1) * sent
+def _causes(replayed: FleetReplay) -> Ints:
+    return np.where(replayed.sent, replayed.served["cause"], REJECTED)
 
-    # The rental is shared by each request's own work. A decode is charged its part of a batch of 32.
-    work_s = prefill_s(read) + (output - 1).clip(0) * steps.seconds(prompt + output / 2, 1, 32) / 32
-    cost = None if hardware.cost_per_hour is None else hardware.cost_per_hour * duration_s / 3600
-    per_replica_s = (hardware.gpu_price or 0) * hardware.tensor_parallel / 3600
-    lost = np.where(sent, served["lost"], traffic.prompt_tokens)
-    lost_cost = (prefill_s(read) - prefill_s(read + served["lost"])) * per_replica_s
-    from_host = int(served["read_from_host"].sum())
-    summary = FleetSummary(
+
+def _columns(replayed: FleetReplay, costs: FleetCosts | None) -> dict[str, Any]:
+    served, prompt = replayed.served, replayed.prompt_tokens
+    uncached = prompt % replayed.traffic.page_tokens  # an engine caches every whole page
+    return {
+        "input_tokens": uncached,
+        "cache_read_input_tokens": served["read"],
+        "cache_creation_input_tokens": prompt - uncached - served["read"],
+        "output_tokens": replayed.output_tokens,
+        "cost": costs.by_request if costs else np.full(len(prompt), np.nan),
+        "ttft_s": replayed.ttft_s,
+        "total_s": replayed.total_s,
+        "cause": np.array(_core.CAUSES)[_causes(replayed)],
+        "replica": np.ma.masked_equal(served["replica"], UNKNOWN),
+        "host_read_tokens": served["read_from_host"],
+        "queue_s": replayed.queue_s,
+        "slip_s": replayed.slip_s,
+    }
+
+
+def _summary(
+    trace: Trace,
+    hardware: Hardware,
+    replayed: FleetReplay,
+    costs: FleetCosts | None,
+    columns: dict[str, Any],
+    assumptions: list[str],
+) -> FleetSummary:
+    traffic, served, duration_s = replayed.traffic, replayed.served, replayed.duration_s
+    prompt_tokens, output_tokens = int(replayed.prompt_tokens.sum()), int(replayed.output_tokens.sum())
+    read_tokens, host_read_tokens = int(served["read"].sum()), int(served["read_from_host"].sum())
+    lost = np.where(replayed.sent, served["lost"], traffic.prompt_tokens)  # a refused request loses its whole prompt
+    return FleetSummary(
         fleet=str(hardware),
         requests=len(traffic),
-        prompt_tokens=int(prompt.sum()),
-        input_tokens=int((prompt - read - written).sum()),
-        cache_read_input_tokens=int(read.sum()),
-        cache_creation_input_tokens=int(written.sum()),
-        output_tokens=int(output.sum()),
+        prompt_tokens=prompt_tokens,
+        input_tokens=int(columns["input_tokens"].sum()),
+        cache_read_input_tokens=read_tokens,
+        cache_creation_input_tokens=int(columns["cache_creation_input_tokens"].sum()),
+        output_tokens=output_tokens,
         hit_rate=replayed.hit_rate,
         hit_rate_by_tier={
-            tier: ratio(tokens, prompt.sum()) or 0.0
-            for tier, tokens in (("gpu", read.sum() - from_host), ("host", from_host))
+            "gpu": ratio(read_tokens - host_read_tokens, prompt_tokens) or 0.0,
+            "host": ratio(host_read_tokens, prompt_tokens) or 0.0,
         },
-        cost=cost,
-        cost_uncached=None if cost is None else cost + float((prefill_s(0) - prefill_s(read)).sum()) * per_replica_s,
+        cost=costs.rental if costs else None,
+        cost_uncached=costs.uncached if costs else None,
         cost_per_hour=hardware.cost_per_hour,
         replicas=hardware.replicas,
         gpus=hardware.gpus,
@@ -120,48 +135,33 @@ def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
         rejected=replayed.rejected,
         ttft_s=Seconds.of(replayed.ttft_s),
         inter_token_s=Seconds.of(replayed.inter_token_s),
-        queue_s=Seconds.of(replayed.between("sent", "admitted")),
+        queue_s=Seconds.of(replayed.queue_s),
         total_s=Seconds.of(replayed.total_s),
         turn_slip_s=Seconds.of(replayed.slip_s[replayed.slip_s > 0]),
-        requests_per_s=ratio(sent.sum(), duration_s) or 0.0,
-        output_tokens_per_s=ratio(output.sum(), duration_s) or 0.0,
+        requests_per_s=ratio(replayed.sent.sum(), duration_s) or 0.0,
+        output_tokens_per_s=ratio(output_tokens, duration_s) or 0.0,
         busy=ratio(replayed.busy_s, duration_s * hardware.replicas) or 0.0,
         kv_tokens=hardware.kv_tokens,
         peak_kv_tokens=replayed.peak_tokens,
         preemptions=int(served["preemptions"].sum()),
         duplicated_prefill_tokens=int(served["lost"].sum() + served["recomputed"].sum()),
-        causes=losses_by_cause(cause, lost, None if cost is None else lost_cost),
-        timeline=[Moment(time_ns / NANOS, *counts) for time_ns, *counts in replayed.samples],
-        assumptions=[*describe_fleet(trace, scenario, traffic, hardware), *describe_range(hardware, replayed)],
+        causes=losses_by_cause(_causes(replayed), lost, costs.of_misses if costs else None),
+        timeline=replayed.samples,
+        assumptions=assumptions,
         skipped_lines=trace.skipped_lines,
     )
-    columns = {
-        "input_tokens": prompt - read - written,
-        "cache_read_input_tokens": read,
-        "cache_creation_input_tokens": written,
-        "output_tokens": output,
-        "cost": work_s * (np.nan if cost is None else ratio(cost, work_s.sum()) or 0.0),
-        "ttft_s": replayed.ttft_s,
-        "total_s": replayed.total_s,
-        "cause": np.array(_core.CAUSES)[cause],
-        "replica": np.ma.masked_equal(served["replica"], UNKNOWN),
-        "host_read_tokens": served["read_from_host"],
-        "queue_s": replayed.between("sent", "admitted"),
-        "slip_s": replayed.slip_s,
-    }
-    return FleetRun(summary, trace, replayed, columns)
 
 
 def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware: Hardware) -> list[str]:
+    """What a replay of this traffic on this hardware assumes, in sentences."""
     rows, settings, model = trace.requests, scenario.fleet, trace.models[trace.requests["model"][0]]
+    routing = f", routed by {hardware.router}" if hardware.replicas > 1 else ""
     sentences = [
         *trace.assumptions,
         *hardware.serving.assumptions,
         *describe_counts(trace, trace.sent_tokens() > 0, billed=False),
         f"{hardware.serving.shape.name} is simulated under the rules of {model.provider}, "
-        f"in pages of {counted(traffic.page_tokens, 'token')}"
-        + f", routed by {hardware.router}" * (hardware.replicas > 1)
-        + ".",
+        f"in pages of {counted(traffic.page_tokens, 'token')}{routing}.",
         *hardware.assumptions(),
     ]
     if failed := int((trace.sent_tokens() == 0).sum()):
@@ -175,7 +175,8 @@ def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware:
     return sentences
 
 
-def describe_range(hardware: Hardware, replayed: FleetReplay) -> list[str]:
+def _describe_range(hardware: Hardware, replayed: FleetReplay) -> list[str]:
+    """A sentence if a profile timed requests larger than any that it measured."""
     if hardware.latency.prefill_tokens_per_s:
         return []
     sent = replayed.sent
