@@ -12,7 +12,8 @@ from sim_kernels.reference import check, random_inputs
 from sim_kernels.timing import seconds
 
 HEADS, KV_HEADS, DIM = 32, 8, 128
-SHAPES = [(0, 1024), (0, 4096), (4096, 256), (8192, 32)]
+SHAPES = [(0, 1024), (0, 4096), (4096, 256), (8192, 32)]  # cached and new tokens
+GPU_SHAPES = [*SHAPES, (0, 16384)]
 TARGETS = {"cpp": 1.2, "cupy": 1.0}
 ROUNDS = 3
 
@@ -23,7 +24,7 @@ def main(name: str) -> bool:
     for backend in backends:
         check(backend, HEADS, KV_HEADS, DIM)
     ratios = []
-    for cached, new in SHAPES + [(0, 16384)] * (name == "cupy"):
+    for cached, new in GPU_SHAPES if name == "cupy" else SHAPES:
         inputs = random_inputs(HEADS, KV_HEADS, DIM, cached, new)
         launches = [(backend, backend.attention(*inputs)) for backend in backends]
         rounds = [[seconds(backend, launch, 0.5) for backend, launch in launches] for _ in range(ROUNDS)]
@@ -41,4 +42,5 @@ if __name__ == "__main__":
     from torch.nn.attention import SDPBackend, sdpa_kernel
 
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # on a GPU, FlashAttention-2
-        sys.exit(not main(sys.argv[1] if sys.argv[1:] else best_backend()))
+        met = main(sys.argv[1] if len(sys.argv) > 1 else best_backend())
+    sys.exit(0 if met else 1)

@@ -9,7 +9,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from transformers import AutoModelForCausalLM
@@ -61,7 +60,7 @@ def main() -> bool:
     worst = 0.0
     for cached, new in POINTS:
         measured = prefill_s(model, cached, new)
-        point = np.array([(cached, new, measured)], fitting.PROMPT)
+        point = fitting.as_points(fitting.PROMPT, [{"cached": cached, "new": new, "seconds": measured}])
         alone, error = (fitting.prompt_times(p, point, p.model)[0] / measured - 1 for p in (kernels, corrected))
         print(f"| {cached:,} | {new:,} | {measured:.2f} s | {alone:+.0%} | {error:+.0%} |", flush=True)
         worst = max(worst, abs(error))
@@ -69,4 +68,4 @@ def main() -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    sys.exit(0 if main() else 1)

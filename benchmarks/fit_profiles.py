@@ -26,12 +26,12 @@ class Gpu(NamedTuple):
 
 
 GPUS = {
-    "a100": Gpu("a100_sxm", 80, 108, 32e9),
-    "h100": Gpu("h100_sxm", 80, 1, 64e9),
-    "h200": Gpu("h200_sxm", 141, 1, 64e9),
-    "b200": Gpu("b200_sxm", 180, 1, 64e9),
-    "l40s": Gpu("l40s", 45, 142, 32e9),
-    "rtx-pro-6000": Gpu("rtx_pro_6000_server", 95.6, 188, 64e9),
+    "a100": Gpu("a100_sxm", memory_gib=80, slots=108, pcie_bytes_per_s=32e9),
+    "h100": Gpu("h100_sxm", memory_gib=80, slots=1, pcie_bytes_per_s=64e9),
+    "h200": Gpu("h200_sxm", memory_gib=141, slots=1, pcie_bytes_per_s=64e9),
+    "b200": Gpu("b200_sxm", memory_gib=180, slots=1, pcie_bytes_per_s=64e9),
+    "l40s": Gpu("l40s", memory_gib=45, slots=142, pcie_bytes_per_s=32e9),
+    "rtx-pro-6000": Gpu("rtx_pro_6000_server", memory_gib=95.6, slots=188, pcie_bytes_per_s=64e9),
 }
 
 
@@ -58,13 +58,15 @@ def from_operators(name: str) -> DeviceProfile:
             "attention": _held_out_error(attention, fit_attention, fitting.attention_times),
             "matrix products": _held_out_error(products, fitting.fit_matmul, fitting.matmul_times),
         },
-        covers=Coverage(int((prefill["cached"] + prefill["new"]).max()), int(prefill["cached"].max())),
+        covers=Coverage(
+            prompt_tokens=int((prefill["cached"] + prefill["new"]).max()), cached_tokens=int(prefill["cached"].max())
+        ),
         memory_bytes=round(gpu.memory_gib * 2**30),
         attention=fit_attention(attention),
         matmul=matmul,
         fp8_matmul=fitting.fit_matmul(fp8_products) if len(fp8_products) else None,
-        elementwise=Link(GRAPH_LAUNCH_S, matmul.bytes_per_s),
-        all_reduce={size: Link(link.latency_s, link.bytes_per_s * slower) for size, link in links.items()},
+        elementwise=Link(latency_s=GRAPH_LAUNCH_S, bytes_per_s=matmul.bytes_per_s),
+        all_reduce={size: structs.replace(link, bytes_per_s=link.bytes_per_s * slower) for size, link in links.items()},
         host_bytes_per_s=gpu.pcie_bytes_per_s * PCIE_SHARE,
     )
 

@@ -1,5 +1,6 @@
 """Scores the fleet against real vLLM runs, a real llm-d fleet, and aisimulate. See docs/accuracy.md."""
 
+import itertools
 import json
 import tempfile
 from pathlib import Path
@@ -29,7 +30,7 @@ LLM_D_ROUTERS = {"random": "random", "least_loaded": "load", "cache_aware": "pre
 
 def vllm_trace(rows: list[dict[str, str]], path: Path) -> Path:
     """Each prompt as 16-token hashes, the first of them copied from the request that it shares them with."""
-    hashes, fresh = {}, iter(range(10**9))
+    hashes, fresh = {}, itertools.count()
     with path.open("w") as file:
         for row in rows:
             length = int(row["input_tokens"])
@@ -40,28 +41,30 @@ def vllm_trace(rows: list[dict[str, str]], path: Path) -> Path:
     return path
 
 
-def vllm_run(run: str, folder: Path) -> tuple[float, float]:
+def vllm_run(name: str, folder: Path) -> tuple[float, float]:
     """The errors in mean TTFT and mean end-to-end time after the requests that the overheads were fitted to."""
-    rows = sorted(public.rows("replay_vllm_requests", run=run), key=lambda row: float(row["queued_s"]))
-    (model, settings), first = VLLM_RUNS[run], rows[0]
-    base = rtx_4090() if "4090" in run else load_profile("rtx-pro-6000")
+    rows = sorted(public.rows("replay_vllm_requests", run=name), key=lambda row: float(row["queued_s"]))
+    model, settings = VLLM_RUNS[name]
+    base = rtx_4090() if "4090" in name else load_profile("rtx-pro-6000")
     keys = {"tensor_parallel": "tp", "replicas": "dp", "max_sequences": "max_seqs", "batch_tokens": "chunk"}
-    settings = [*settings, "fleet.router=least_loaded", *(f"fleet.{key}={first[name]}" for key, name in keys.items())]
+    as_measured = [f"fleet.{key}={rows[0][column]}" for key, column in keys.items()]
+    settings = [*settings, "fleet.router=least_loaded", *as_measured]
     scenario = sim.Scenario.load(set=settings, model=model, profile=str(folder / "profile.json"))
     write_profile(base, folder / "profile.json")
     trace = sim.read_trace(vllm_trace(rows, folder / "run.jsonl"), scenario)
     measured = np.array([[float(row[key]) / 1000 for row in rows] for key in ("ttft_ms", "e2e_ms")])
 
-    def times(milliseconds: np.ndarray) -> np.ndarray:
+    def times(overheads: np.ndarray) -> np.ndarray:
+        """TTFT and end-to-end time. The overheads are scaled to lie near 1: a step's in ms, a sequence's in 10 µs."""
         # These are timed from the engine's queue, so the overhead outside it is left out.
-        step_s, sequence_s = float(milliseconds[0]) / 1000, float(milliseconds[1]) / 1e5
+        step_s, sequence_s = float(overheads[0]) / 1000, float(overheads[1]) / 1e5
         overhead = structs.replace(base.overhead, request_s=0.0, step_s=step_s, sequence_s=sequence_s)
         write_profile(structs.replace(base, overhead=overhead), folder / "profile.json")
         replayed = sim.run(trace).replay
         return np.array([replayed.ttft_s, replayed.total_s])
 
-    def misfit(milliseconds: np.ndarray) -> np.ndarray:
-        return np.log(times(milliseconds) / measured)[1, :FITTED_REQUESTS]
+    def misfit(overheads: np.ndarray) -> np.ndarray:
+        return np.log(times(overheads) / measured)[1, :FITTED_REQUESTS]
 
     fitted = least_squares(misfit, [1.0, 1.0], bounds=(0, 100), diff_step=0.05, max_nfev=15).x
     ttft, total = times(fitted)[:, FITTED_REQUESTS:].mean(axis=1) / measured[:, FITTED_REQUESTS:].mean(axis=1) - 1
@@ -105,8 +108,9 @@ AISIMULATE = {
 
 
 def main(folder: Path) -> None:
-    for run in VLLM_RUNS:
-        print("{}: mean TTFT {:+.1%}, end to end {:+.1%}".format(run, *vllm_run(run, folder)))
+    for name in VLLM_RUNS:
+        ttft_error, total_error = vllm_run(name, folder)
+        print(f"{name}: mean TTFT {ttft_error:+.1%}, end to end {total_error:+.1%}")
     print("\nrequests a second", *(rate for rate, _ in STAGES[1:]), sep=" | ")
     for router, p90s in llm_d(folder).items():
         name = f"{LLM_D_ROUTERS[router]}-scheduling"

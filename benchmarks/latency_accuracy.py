@@ -6,7 +6,7 @@ from fit_profiles import GPUS
 from msgspec import structs
 
 from sim.latency import fitting
-from sim.latency.profile import DeviceProfile, Link, load_profile
+from sim.latency.profile import DeviceProfile, load_profile
 from sim.model.config import shape_of
 
 # The RTX 4090 over the RTX PRO 6000, by their datasheets: dense bfloat16 with float32 sums, memory, multiprocessors.
@@ -29,7 +29,7 @@ def rtx_4090() -> DeviceProfile:
         memory_bytes=24 * 2**30,
         attention=scaled(base.attention, slots=RTX_4090_SLOTS),
         matmul=scaled(base.matmul),
-        elementwise=Link(base.elementwise.latency_s, base.elementwise.bytes_per_s * RTX_4090_BYTES),
+        elementwise=structs.replace(base.elementwise, bytes_per_s=base.elementwise.bytes_per_s * RTX_4090_BYTES),
     )
 
 

@@ -1,1 +1,1 @@
-"""How long a prefill takes."""
+"""How long a request takes: profiles, the time of a batch step, and their fitting."""

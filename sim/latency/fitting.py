@@ -3,8 +3,8 @@
 Every fit minimises relative error, so that a short prompt counts as much as a long one.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 from msgspec import Struct, structs
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from sim.figures import Floats
-from sim.latency.profile import Attention, DeviceProfile, HostedProfile, Link, Matmul
+from sim.latency.profile import Attention, DeviceProfile, HostedProfile, Link, Matmul, Overhead
 from sim.latency.steps import attention_model, grouped_layers, matmul_s, step_model
 from sim.model.shape import Shape
 
@@ -20,43 +20,64 @@ Points = NDArray[np.void]
 Part = TypeVar("Part", bound=Struct)
 
 
-def _points(*names: str) -> np.dtype[np.void]:
+def as_points(kind: np.dtype[np.void], rows: Iterable[Mapping[str, object]]) -> Points:
+    """Points of one of the kinds below, from their fields by name."""
+    return np.array([tuple(row[name] for name in kind.names or ()) for row in rows], kind)
+
+
+def _kind_of_point(*names: str) -> np.dtype[np.void]:
     return np.dtype([(name, float) for name in (*names, "seconds")])
 
 
-ATTENTION = _points("heads", "kv_heads", "head_size", "element_bytes", "sequences", "cached", "new")
-MATMUL = _points("rows", "outputs", "inputs", "weight_bytes", "element_bytes")
-TRANSFER = _points("bytes")
-PROMPT = _points("cached", "new")
+ATTENTION = _kind_of_point("heads", "kv_heads", "head_size", "element_bytes", "sequences", "cached", "new")
+MATMUL = _kind_of_point("rows", "outputs", "inputs", "weight_bytes", "element_bytes")
+TRANSFER = _kind_of_point("bytes")
+PROMPT = _kind_of_point("cached", "new")
 
 _NOISE = 0.05  # residuals beyond this count less and less, as a busy machine or API makes outliers
+_LOOSE_SIGMA = 30  # a prior that holds only what the points leave undetermined
+_MOST_LOG_MOVE = 9
 _LIMITS = {"masked_share": (1e-3, 1.0), "overlap": (1.0, 8.0), "prefix_slowdown": (0.5, 10.0)}
 
 
 def fit(
-    start: Part, free: Sequence[str], predict: Callable[[Part], Floats], seconds: Floats, doubt: Sequence[float] = ()
+    start: Part,
+    free: Sequence[str],
+    predict: Callable[[Part], Floats],
+    seconds: Floats,
+    prior_sigmas: Sequence[float] = (),
 ) -> Part:
-    """`start` with the fields `free` fitted. `doubt` holds each near its start: a standard deviation of its log."""
-    initial = np.log([getattr(start, name) for name in free])
-    low, high = np.array(
-        [np.log(_LIMITS[n]) if n in _LIMITS else (x - 9, x + 9) for n, x in zip(free, initial, strict=True)]
-    ).T
-    weights = _NOISE / np.array(doubt or [30] * len(free))
+    """Returns `start` with the fields `free` fitted, in logarithms, so that `predict` gives `seconds`.
 
-    def changed(logs: Floats) -> Part:
-        return structs.replace(start, **dict(zip(free, np.exp(logs).tolist(), strict=True)))
+    `prior_sigmas` holds each field near its start: it is the standard deviation of the field's logarithm.
+    """
+    initial = np.log([getattr(start, name) for name in free])
+    low, high = np.array([_log_limits(name, log) for name, log in zip(free, initial, strict=True)]).T
+    prior_weights = _NOISE / np.array(prior_sigmas or [_LOOSE_SIGMA] * len(free))
+
+    def moved_by(moves: Floats) -> dict[str, float]:
+        return dict(zip(free, np.exp(initial + moves).tolist(), strict=True))
 
     def residuals(moves: Floats) -> Floats:
-        errors = np.log(predict(changed(initial + moves)) / seconds)
+        errors = np.log(predict(structs.replace(start, **moved_by(moves))) / seconds)
+        # The soft L1 loss, by hand, since SciPy's would soften the priors too.
         softened = errors / (0.5 + np.sqrt(0.25 + (errors / _NOISE / 2) ** 2)) ** 0.5
-        return np.concatenate([softened, moves * weights])
+        return np.concatenate([softened, moves * prior_weights])
 
-    bounds = np.minimum(low - initial, -1e-9), np.maximum(high - initial, 1e-9)
-    best = np.exp(initial + least_squares(residuals, np.zeros(len(free)), bounds=bounds, ftol=1e-5).x)
-    return structs.replace(start, **{name: float(f"{value:.4g}") for name, value in zip(free, best, strict=True)})
+    bounds = np.minimum(low - initial, -1e-9), np.maximum(high - initial, 1e-9)  # with the start strictly inside
+    best = moved_by(least_squares(residuals, np.zeros(len(free)), bounds=bounds, ftol=1e-5).x)
+    return structs.replace(start, **{name: float(f"{value:.4g}") for name, value in best.items()})
+
+
+def _log_limits(name: str, initial_log: float) -> tuple[float, float]:
+    if name in _LIMITS:
+        low, high = np.log(_LIMITS[name])
+        return low, high
+    return initial_log - _MOST_LOG_MOVE, initial_log + _MOST_LOG_MOVE
 
 
 def mean_error(predicted: Floats, points: Points) -> float:
+    """As a share of the measured times."""
     return float(np.abs(predicted / points["seconds"] - 1).mean())
 
 
@@ -102,7 +123,8 @@ def fit_attention(points: Points, tiles: Sequence[int], slots: int = 1) -> Atten
         bytes_per_s=np.max(2 * points["kv_heads"] * points["head_size"] * points["element_bytes"] * keys / seconds),
     )
     free = ["launch_s", "flops_per_s", "setup_keys", "decode_launch_s", "decode_head_s", "bytes_per_s"]
-    if ((points["cached"] > 0) & (points["new"] > 1)).any():
+    has_prefills_over_a_prefix = ((points["cached"] > 0) & (points["new"] > 1)).any()
+    if has_prefills_over_a_prefix:
         start = structs.replace(start, masked_share=0.3, refetches=0.3)
         free += ["masked_share", "prefix_slowdown", "refetches"]
     fits = (
@@ -138,7 +160,7 @@ def link_times(link: Link, points: Points) -> Floats:
 
 
 def fit_link(points: Points) -> Link:
-    start = Link(points["seconds"].min(), np.max(points["bytes"] / points["seconds"]))
+    start = Link(latency_s=points["seconds"].min(), bytes_per_s=np.max(points["bytes"] / points["seconds"]))
     return fit(start, start.__struct_fields__, lambda link: link_times(link, points), points["seconds"])
 
 
@@ -155,11 +177,12 @@ def correct(profile: DeviceProfile, points: Points, shape: Shape, gpus: int = 1)
     """
     start = structs.replace(profile.overhead, request_s=max(profile.overhead.request_s, 0.01))
 
-    def predict(overhead: Any) -> Floats:
+    def predict(overhead: Overhead) -> Floats:
         return prompt_times(structs.replace(profile, overhead=overhead), points, shape, gpus)
 
     free = ("request_s", "linear_scale", "attention_scale")
-    return structs.replace(profile, overhead=fit(start, free, predict, points["seconds"], (2, 0.5, 0.3)))
+    fitted = fit(start, free, predict, points["seconds"], prior_sigmas=(2, 0.5, 0.3))
+    return structs.replace(profile, overhead=fitted)
 
 
 def hosted_times(profile: HostedProfile, points: Points) -> Floats:
@@ -167,7 +190,8 @@ def hosted_times(profile: HostedProfile, points: Points) -> Floats:
 
 
 def fit_hosted(start: HostedProfile, points: Points) -> HostedProfile:
-    """What the points do not determine, such as the price of a read if none hit, stays as in `start`."""
+    """Fits a hosted API's curve. What the points leave open, such as a read's time if none hit, stays as it was."""
     free = ("overhead_s", "prefill_s", "attention_s", "read_s")
+    # A figure of 0 has no logarithm to start from.
     start = structs.replace(start, **{name: max(getattr(start, name), 0.1) for name in free})
-    return fit(start, free, lambda profile: hosted_times(profile, points), points["seconds"], (3, 3, 3, 3))
+    return fit(start, free, lambda profile: hosted_times(profile, points), points["seconds"], prior_sigmas=(3, 3, 3, 3))

@@ -17,10 +17,10 @@ from sim.model.shape import Shape
 
 VERSION = 1
 
-Seconds = Annotated[float, Meta(ge=0, le=1e9)]
-Positive = Annotated[float, Meta(ge=1e-3, le=1e24)]
-Rate = Annotated[float, Meta(ge=1e6, le=1e24)]
-Whole = Annotated[int, Meta(ge=1, le=100_000)]
+NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
+Factor = Annotated[float, Meta(ge=1e-3, le=1e24)]
+Large = Annotated[float, Meta(ge=1e6, le=1e24)]  # a number of bytes or of operations
+PositiveInt = Annotated[int, Meta(ge=1, le=100_000)]
 
 _FOLDER = Path(__file__).with_name("profiles")
 
@@ -30,39 +30,43 @@ class _Table(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Attention(_Table, frozen=True, kw_only=True):
-    launch_s: Seconds
-    flops_per_s: Rate
-    tile_tokens: Whole = 1
-    slots: Whole = 1  # tiles that run at once; 1 for a kernel that balances its work by splitting the keys
-    setup_keys: Seconds = 0.0  # what starting a tile costs, in keys
+    """An attention kernel. csrc/latency/step_model.h turns these figures into times."""
+
+    launch_s: NonNegative
+    flops_per_s: Large
+    tile_tokens: PositiveInt = 1
+    slots: PositiveInt = 1  # tiles that run at once; 1 for a kernel that balances its work by splitting the keys
+    setup_keys: NonNegative = 0.0  # what starting a tile costs, in keys
     masked_share: Annotated[float, Meta(ge=0, le=1)] = 0.0  # of hidden pairs, computed anyway over a prefix
-    prefix_slowdown: Positive = 1.0
-    refetches: Seconds = 0.0  # of a prefix, that computing does not hide
-    decode_launch_s: Seconds
-    decode_head_s: Seconds = 0.0
-    bytes_per_s: Rate
+    prefix_slowdown: Factor = 1.0  # of a prefill over a cached prefix
+    refetches: NonNegative = 0.0  # of a prefix, that computing does not hide
+    decode_launch_s: NonNegative
+    decode_head_s: NonNegative = 0.0  # for each head of each decode
+    bytes_per_s: Large
 
 
 class Matmul(_Table, frozen=True, kw_only=True):
-    launch_s: Seconds
-    flops_per_s: Rate
-    bytes_per_s: Rate
+    launch_s: NonNegative
+    flops_per_s: Large
+    bytes_per_s: Large
     overlap: Annotated[float, Meta(ge=1, le=8)] = 2.0  # the p of the norm that joins computing and fetching
 
 
 class Link(_Table, frozen=True):
-    latency_s: Seconds
-    bytes_per_s: Rate
+    """Anything that takes a fixed time, and then moves bytes at a fixed rate."""
+
+    latency_s: NonNegative
+    bytes_per_s: Large
 
 
 class Overhead(_Table, frozen=True):
     """What an engine adds to its operators."""
 
-    request_s: Seconds = 0.0  # outside the engine, so it delays no other request
-    step_s: Seconds = 0.0
-    sequence_s: Seconds = 0.0
-    linear_scale: Positive = 1.0
-    attention_scale: Positive = 1.0
+    request_s: NonNegative = 0.0  # outside the engine, so it delays no other request
+    step_s: NonNegative = 0.0
+    sequence_s: NonNegative = 0.0
+    linear_scale: Factor = 1.0
+    attention_scale: Factor = 1.0
 
 
 class Coverage(_Table, frozen=True):
@@ -76,17 +80,17 @@ class _Profile(_Table, frozen=True, kw_only=True, tag_field="kind"):
     version: Literal[1] = 1
     name: str = ""
     source: str
-    errors: dict[str, Seconds] = {}  # mean relative error on held-out points, by what was measured
+    errors: dict[str, NonNegative] = {}  # mean relative error on held-out points, by what was measured
     covers: Coverage | None = None
 
 
 class HostedProfile(_Profile, frozen=True, kw_only=True, tag="hosted"):
     """A curve through measured times. Seconds, per million tokens where they scale."""
 
-    overhead_s: Seconds
-    prefill_s: Seconds
-    attention_s: Seconds = 0.0
-    read_s: Seconds = 0.0
+    overhead_s: NonNegative
+    prefill_s: NonNegative
+    attention_s: NonNegative = 0.0
+    read_s: NonNegative = 0.0
 
     def ttft_s(self, prompt_tokens: float, read_tokens: float) -> float:
         per_unread = self.prefill_s + self.attention_s * (prompt_tokens + read_tokens) / 1e6
@@ -97,14 +101,14 @@ class DeviceProfile(_Profile, frozen=True, kw_only=True, tag="device"):
     """The speed of each operator on one device, from which any model's step time follows."""
 
     model: Shape | None = None  # the one that it was calibrated for
-    memory_bytes: Rate
+    memory_bytes: Large
     element_bytes: Literal[2, 4] = 2
     attention: Attention
     matmul: Matmul
     fp8_matmul: Matmul | None = None
     elementwise: Link
     all_reduce: dict[int, Link] = {}  # by the number of GPUs
-    host_bytes_per_s: Rate = 25e9
+    host_bytes_per_s: Large = 25e9
     overhead: Overhead = Overhead()
 
     @property
@@ -127,16 +131,18 @@ def device_names() -> list[str]:
 
 
 def load_profile(name: str) -> Profile:
-    """A built-in profile, or a file. Raises InputError."""
+    """Reads a built-in profile by its name, or a file by its path. Raises InputError if it is neither."""
     if name.lower() in hosted_profiles():
         return hosted_profiles()[name.lower()]
     path = _FOLDER / f"{name.lower()}.json" if name.lower() in device_names() else Path(name)
-    if not path.suffix and len(path.parts) < 2 and not os.path.isfile(path):
+    looks_like_a_file = bool(path.suffix) or len(path.parts) > 1
+    if not looks_like_a_file and not os.path.isfile(path):
         known = ", ".join([*device_names(), *hosted_profiles()])
         raise InputError(f"latency profile {shown(name)}: expected a file from sim calibrate, or one of {known}")
     values = read_json(path)
     try:
-        if isinstance(version := values.get("version"), int) and version > VERSION:
+        version = values.get("version")
+        if isinstance(version, int) and version > VERSION:
             raise FieldError("version", f"{version} is from a later release of prefixsim; upgrade to read it")
         return typed(values | {"name": values.get("name") or path.stem}, Profile)  # type: ignore[arg-type]
     except FieldError as error:
@@ -144,11 +150,14 @@ def load_profile(name: str) -> Profile:
 
 
 def write_profile(profile: Profile, path: str | os.PathLike[str]) -> None:
-    """Raises InputError."""
+    """Saves a profile as JSON, whole or not at all. Raises InputError if the file cannot be written."""
     with replacing(Path(path)) as scratch:
         scratch.write_bytes(msgspec.json.format(msgspec.json.encode(profile), indent=2) + b"\n")
 
 
 def describe(profile: Profile) -> str:
+    """Its name, where it is from and how far off it is, for use in a sentence."""
+    if not profile.errors:
+        return f"{profile.name} ({profile.source})"
     errors = ", ".join(f"{error:.0%} on {what}" for what, error in profile.errors.items())
-    return f"{profile.name} ({profile.source}{f'; held-out error {errors}' * bool(errors)})"
+    return f"{profile.name} ({profile.source}; held-out error {errors})"

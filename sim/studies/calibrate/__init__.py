@@ -25,7 +25,15 @@ from sim.trace.io.sources import PathLike
 
 _TILES = (1, 8, 32, 128)
 _MOST_LEFT_OUT_SINGLY = 40
-_EXAMPLES = np.array([(0, 1000, 0), (0, 8000, 0), (7900, 100, 0)], fitting.PROMPT)
+_FOLDS = 5
+_DEFAULT_HOSTED_PROFILE = "claude-sonnet-5"
+_EXAMPLES = fitting.as_points(
+    fitting.PROMPT,
+    ({"cached": cached, "new": new, "seconds": 0} for cached, new in ((0, 1000), (0, 8000), (7900, 100))),
+)
+
+Fitter = Callable[[Points], Any]
+Predictor = Callable[[Any, Points], Floats]  # from what a Fitter gives
 
 
 class Series(Struct):
@@ -47,11 +55,11 @@ class Calibration(Struct):
 def calibrate(model: str, backend: str | None = None, seconds: float = 60, progress: Progress = silent) -> Calibration:
     """Time the model's operators for about `seconds`, by default on the best device. Raises InputError."""
     shape, name = shape_of(model), backend or best_backend()
-    heads, kv_heads, size = measuring.timed_heads(shape)
+    timed = measuring.timed_heads(shape)
     try:
         progress("Checking the kernel", 0, 0)
         device = load_backend(name)
-        check(device, heads, kv_heads, size)
+        check(device, timed.heads, timed.kv_heads, timed.head_size)
         attention = measuring.measure_attention(device, shape, 0.6 * seconds, progress)
         products = measuring.measure_matmul(device, shape, 0.35 * seconds, progress)
         elementwise = measuring.measure_elementwise(device, shape, 0.05 * seconds, progress)
@@ -76,11 +84,14 @@ def calibrate(model: str, backend: str | None = None, seconds: float = 60, progr
         elementwise=fitting.fit_link(elementwise),
     )
     assumptions = ["An engine adds time of its own to its operators. Measure a prompt or more, and add it with --from."]
-    if size != shape.head_size or shape.kv_rank:
-        assumptions.append(f"Attention was timed with plain heads of {size}, and is scaled by its arithmetic.")
+    if timed.head_size != shape.head_size or shape.kv_rank:
+        assumptions.append(
+            f"Attention was timed with plain heads of {timed.head_size}, and is scaled by its arithmetic."
+        )
     if shape.quantized_bytes:
         assumptions.append("Matrices were timed unquantized. Quantized weights are fetched faster, but computed alike.")
-    return Calibration(profile, series, _examples(fitting.prompt_times(profile, _EXAMPLES, shape)), assumptions)
+    examples = _examples(fitting.prompt_times(profile, _EXAMPLES, shape))
+    return Calibration(profile=profile, series=series, examples=examples, assumptions=assumptions)
 
 
 def calibrate_from(
@@ -91,59 +102,75 @@ def calibrate_from(
     With no profile, a model of known shape starts from the built-in device that is nearest,
     and any other gets a plain curve, as a hosted API does.
     """
-    points, usual = recorded_prompts(latencies)
-    base = load_profile(profile) if profile else None
-    if base is None and (known := find_shape(model or "")):
-        base = _nearest_device(points, known, tensor_parallel)
-    base = base or load_profile(usual or "claude-sonnet-5")
-
-    fitter: Callable[[Points], Any]
-    predict: Callable[[Any, Points], Any]
-    if isinstance(base, HostedProfile):
-        fitter, predict = functools.partial(fitting.fit_hosted, base), fitting.hosted_times
+    points, usual_profile = recorded_prompts(latencies)
+    if profile:
+        base = load_profile(profile)
+    elif model and (known_shape := find_shape(model)):
+        base = _nearest_device(points, known_shape, tensor_parallel)
     else:
-        if not (shape := shape_of(model) if model else base.model):
-            raise InputError("--model: name the model that was measured")
-        base = structs.replace(base, model=shape)
-        fitter = functools.partial(fitting.correct, base, shape=shape, gpus=tensor_parallel)
-        predict = functools.partial(fitting.prompt_times, shape=shape, gpus=tensor_parallel)
+        base = load_profile(usual_profile or _DEFAULT_HOSTED_PROFILE)
+    if isinstance(base, DeviceProfile) and model:
+        base = structs.replace(base, model=shape_of(model))
+    fitter, predict = _fitter_and_predictor(base, tensor_parallel)
 
-    series = _series(points, ("cached", "new"), fitter if len(points) > 1 else lambda _: base, predict)
-    covers, assumptions = _coverage(points), []
-    if base.covers:
-        covers = Coverage(*map(max, structs.astuple(covers), structs.astuple(base.covers)))
-    if len(points) == 1:
+    errors = {what: error for what, error in base.errors.items() if not what.startswith("whole prompts")}
+    assumptions = []
+    if len(points) > 1:
+        series = _series(points, ("cached", "new"), fitter, predict)
+        errors["whole prompts"] = round(series.error, 3)
+    else:
+        series = _series(points, ("cached", "new"), lambda _: base, predict)
         assumptions.append("One point leaves none to score on: the error shown is that before the correction.")
     if not points["cached"].any():
         assumptions.append(f"No measured prompt had a cached prefix, so the cost of one follows {base.name}.")
-    errors = {what: error for what, error in base.errors.items() if not what.startswith("whole prompts")}
-    fitted: Any = structs.replace(
+
+    fitted = structs.replace(
         fitter(points),
         name="",
         source=f"{base.name}, corrected by the times in {os.path.basename(latencies)}",
-        errors=errors | {"whole prompts": round(series.error, 3)} if len(points) > 1 else errors,
-        covers=covers,
+        errors=errors,
+        covers=_widened(_coverage(points), base.covers),
     )
-    return Calibration(fitted, {"whole prompts": series}, _examples(predict(fitted, _EXAMPLES)), assumptions)
+    examples = _examples(predict(fitted, _EXAMPLES))
+    return Calibration(profile=fitted, series={"whole prompts": series}, examples=examples, assumptions=assumptions)
+
+
+def _fitter_and_predictor(base: Profile, gpus: int) -> tuple[Fitter, Predictor]:
+    """How to correct a profile by whole prompts, and how the result times them."""
+    if isinstance(base, HostedProfile):
+        return functools.partial(fitting.fit_hosted, base), fitting.hosted_times
+    if base.model is None:
+        raise InputError("--model: name the model that was measured")
+    return (
+        functools.partial(fitting.correct, base, shape=base.model, gpus=gpus),
+        functools.partial(fitting.prompt_times, shape=base.model, gpus=gpus),
+    )
 
 
 def _nearest_device(points: Points, shape: Shape, gpus: int) -> DeviceProfile:
+    """The built-in device that fits best once corrected. How well it fitted before settles a close call."""
     devices = [profile for profile in map(load_profile, device_names()) if isinstance(profile, DeviceProfile)]
-    able = [profile for profile in devices if gpus == 1 or gpus in profile.all_reduce] or devices
+    able = [profile for profile in devices if gpus in profile.tensor_parallel_sizes]
 
     def misfit(profile: DeviceProfile) -> float:
         return float(abs(np.log(fitting.prompt_times(profile, points, shape, gpus) / points["seconds"])).mean())
 
-    return min(able, key=lambda profile: misfit(fitting.correct(profile, points, shape, gpus)) + misfit(profile) / 20)
+    def score(profile: DeviceProfile) -> float:
+        return misfit(fitting.correct(profile, points, shape, gpus)) + misfit(profile) / 20
+
+    return min(able or devices, key=score)  # if none is able, timing the first raises the error that says why
 
 
-def _series(
-    points: Points, sizes: tuple[str, ...], fitter: Callable[[Points], Any], predict: Callable[[Any, Points], Any]
-) -> Series:
+def _series(points: Points, sizes: tuple[str, ...], fitter: Fitter, predict: Predictor) -> Series:
+    """Scores a fit by cross-validation. `sizes` are the fields that label a point."""
     singly = len(points) <= _MOST_LEFT_OUT_SINGLY and points.dtype == fitting.PROMPT
-    predicted = fitting.held_out(points, fitter, predict, len(points) if singly else 5)
-    labels = [{name: int(point[name]) for name in sizes} for point in points]
-    return Series(labels, points["seconds"].tolist(), predicted.tolist(), fitting.mean_error(predicted, points))
+    predicted = fitting.held_out(points, fitter, predict, folds=len(points) if singly else _FOLDS)
+    return Series(
+        sizes=[{name: int(point[name]) for name in sizes} for point in points],
+        measured_s=points["seconds"].tolist(),
+        predicted_s=predicted.tolist(),
+        error=fitting.mean_error(predicted, points),
+    )
 
 
 def _examples(seconds: Floats) -> list[tuple[int, int, float]]:
@@ -153,5 +180,19 @@ def _examples(seconds: Floats) -> list[tuple[int, int, float]]:
 
 
 def _coverage(points: Points) -> Coverage:
-    prefills = points[points["new"] > 1] if (points["new"] > 1).any() else points
-    return Coverage(int((prefills["cached"] + prefills["new"]).max()), int(prefills["cached"].max()))
+    """The largest prefills that were measured. Decodes count only if there is nothing else."""
+    is_prefill = points["new"] > 1
+    if is_prefill.any():
+        points = points[is_prefill]
+    return Coverage(
+        prompt_tokens=int((points["cached"] + points["new"]).max()), cached_tokens=int(points["cached"].max())
+    )
+
+
+def _widened(covers: Coverage, other: Coverage | None) -> Coverage:
+    if other is None:
+        return covers
+    return Coverage(
+        prompt_tokens=max(covers.prompt_tokens, other.prompt_tokens),
+        cached_tokens=max(covers.cached_tokens, other.cached_tokens),
+    )
