@@ -9,16 +9,19 @@ from msgspec import Struct, structs
 
 from sim.errors import FieldError, InputError, shown
 from sim.files import read_json, read_toml, typed
-from sim.model.shape import Shape, Size, Whole
+from sim.model.shape import Shape, Size, SizeOrZero
 
 DEFAULT_SHAPE = "llama-3.1-8b"
 
 _FULL_LAYER_EVERY = {"gemma2": 2, "gpt_oss": 2, "gemma3_text": 6}  # where a config lists no layer_types
-_RECURRENT = re.compile(r"mamba|ssm_|linear_attn|linear_conv|hybrid_override|index_topk|block_configs")
+_CHUNKED_FULL_LAYER_EVERY = 4  # as in Llama 4
+_NOT_MODELLED = re.compile(r"mamba|ssm_|linear_attn|linear_conv|hybrid_override|index_topk|block_configs")
 _FOUR_BITS = {"mxfp4": 4.25 / 8, "nvfp4": 4.5 / 8}  # with their scales
 
 
 class _Config(Struct):
+    """The keys that matter. Families of models have different names for one figure, and each is listed."""
+
     num_hidden_layers: Size
     hidden_size: Size
     num_attention_heads: Size
@@ -28,28 +31,28 @@ class _Config(Struct):
     intermediate_size: Size | None = None
     intermediate_size_mlp: Size | None = None
     num_key_value_heads: Size | None = None
-    head_dim: Whole | None = None
+    head_dim: SizeOrZero | None = None
     tie_word_embeddings: bool = False
     rope_scaling: dict[str, Any] | None = None
     kv_lora_rank: Size | None = None
     q_lora_rank: Size | None = None
     qk_nope_head_dim: Size = 128
-    qk_rope_head_dim: Whole = 64
+    qk_rope_head_dim: SizeOrZero = 64
     v_head_dim: Size = 128
-    sliding_window: Whole | None = None
+    sliding_window: SizeOrZero | None = None
     attention_chunk_size: Size | None = None
     use_sliding_window: bool = True
     sliding_window_pattern: Size | str | None = None
     layer_types: list[str] | None = None
-    num_experts: Whole | None = None
-    num_local_experts: Whole | None = None
-    n_routed_experts: Whole | None = None
-    num_experts_per_tok: Whole | None = None
-    top_k_experts: Whole | None = None
+    num_experts: SizeOrZero | None = None
+    num_local_experts: SizeOrZero | None = None
+    n_routed_experts: SizeOrZero | None = None
+    num_experts_per_tok: SizeOrZero | None = None
+    top_k_experts: SizeOrZero | None = None
     moe_intermediate_size: Size | None = None
-    n_shared_experts: Whole | None = None
-    shared_expert_intermediate_size: Whole | None = None
-    first_k_dense_replace: Whole = 0
+    n_shared_experts: SizeOrZero | None = None
+    shared_expert_intermediate_size: SizeOrZero | None = None
+    first_k_dense_replace: SizeOrZero = 0
     decoder_sparse_step: Size = 1
     interleave_moe_layer_step: Size = 1
     quantization_config: dict[str, Any] | None = None
@@ -63,9 +66,10 @@ def built_in_shapes() -> dict[str, Shape]:
 
 def find_shape(model: str) -> Shape | None:
     """None if `model` is neither a path nor a built-in name. Raises InputError for a bad config."""
-    path = Path(model[:4096].replace("\0", ""))
+    path = Path(model[:4096].replace("\0", ""))  # the name may come from a log, and be no valid path
     if model.lower().endswith(".json") or (len(model) < 256 and (path / "config.json").is_file()):
         return _read_config(path if path.suffix.lower() == ".json" else path / "config.json")
+    # meta-llama/Meta-Llama-3.1-8B-Instruct is llama-3.1-8b.
     name = re.sub(r"^.*/|meta-|-instruct(-\d+)?", "", model.strip().lower())
     shape = built_in_shapes().get(name.removesuffix("-fp8"))
     if shape and name.endswith("-fp8") and not shape.quantized_bytes:
@@ -74,7 +78,7 @@ def find_shape(model: str) -> Shape | None:
 
 
 def shape_of(model: str) -> Shape:
-    """Raises InputError."""
+    """The shape that a name or a path stands for. Raises InputError if there is none."""
     if shape := find_shape(model):
         return shape
     raise InputError(
@@ -85,11 +89,13 @@ def shape_of(model: str) -> Shape:
 
 def _read_config(path: Path) -> Shape:
     values = read_json(path)
-    if isinstance(text := values.get("text_config"), dict):  # the language model of a multimodal one
-        values |= text
+    text_config = values.get("text_config")  # the language model of a multimodal one
+    if isinstance(text_config, dict):
+        values |= text_config
     try:
-        if key := next((key for key in values if _RECURRENT.match(key)), None):
-            raise FieldError(key, "recurrent, sparse and linear attention are not modelled")
+        for key in values:
+            if _NOT_MODELLED.match(key):
+                raise FieldError(key, "recurrent, sparse and linear attention are not modelled")
         return _shape(_name(path), typed(values, _Config))
     except FieldError as error:
         raise InputError(f"{path}: {error}") from None
@@ -105,7 +111,8 @@ def _shape(name: str, config: _Config) -> Shape:
     intermediate = config.intermediate_size_mlp or config.intermediate_size or config.moe_intermediate_size
     if not intermediate:
         raise FieldError("intermediate_size", "is missing")
-    heads, kv_heads = config.num_attention_heads, config.num_key_value_heads or config.num_attention_heads
+    heads = config.num_attention_heads
+    kv_heads = config.num_key_value_heads or heads
     if heads % kv_heads:
         raise FieldError("num_key_value_heads", "must divide num_attention_heads")
     fields = {
@@ -144,17 +151,29 @@ def _latent(config: _Config) -> dict[str, Any]:
 
 
 def _windows(config: _Config) -> dict[str, Any]:
-    kinds, layers = config.layer_types or [], config.num_hidden_layers
-    if other := set(kinds) - {"full_attention", "sliding_attention", "chunked_attention"}:
+    if other := set(config.layer_types or []) - {"full_attention", "sliding_attention", "chunked_attention"}:
         raise FieldError("layer_types", f"{shown(min(other))} is not modelled")
     window = config.sliding_window or config.attention_chunk_size
     if not window or not config.use_sliding_window or window >= config.max_position_embeddings:
         return {}
+    window_layers = max(config.num_hidden_layers - _full_layers(config), 0)
+    return {"window_layers": window_layers, "window_tokens": window}
+
+
+def _full_layers(config: _Config) -> int:
+    """How many layers attend to every token, in a model that has a window."""
+    if config.layer_types:
+        return config.layer_types.count("full_attention")
     pattern = config.sliding_window_pattern
-    every = len(pattern) if isinstance(pattern, str) else pattern or _FULL_LAYER_EVERY.get(config.model_type)
-    every = every or (4 if config.attention_chunk_size else layers + 1)
-    full = kinds.count("full_attention") if kinds else layers // every
-    return {"window_layers": max(layers - full, 0), "window_tokens": window}
+    if pattern:
+        every = len(pattern) if isinstance(pattern, str) else pattern
+    elif pattern is None and config.model_type in _FULL_LAYER_EVERY:
+        every = _FULL_LAYER_EVERY[config.model_type]
+    elif config.attention_chunk_size:
+        every = _CHUNKED_FULL_LAYER_EVERY
+    else:
+        return 0
+    return config.num_hidden_layers // every
 
 
 def _experts(config: _Config) -> dict[str, Any]:
@@ -165,29 +184,41 @@ def _experts(config: _Config) -> dict[str, Any]:
     if not active or active > experts:
         raise FieldError("num_experts_per_tok", f"expected 1 to {experts}")
     width = config.moe_intermediate_size or config.intermediate_size or 0
-    shared = config.n_shared_experts or config.model_type.startswith("llama4")
+    shared_experts = config.n_shared_experts or 0
+    if not shared_experts and config.model_type.startswith("llama4"):  # whose config does not mention it
+        shared_experts = 1
     step = config.decoder_sparse_step * config.interleave_moe_layer_step
     return {
         "expert_layers": max(config.num_hidden_layers - config.first_k_dense_replace, 0) // step,
         "experts": experts,
         "active_experts": active,
         "expert_intermediate": width,
-        "shared_intermediate": config.shared_expert_intermediate_size or shared * width,
+        "shared_intermediate": config.shared_expert_intermediate_size or shared_experts * width,
     }
 
 
 def _quantization(config: _Config) -> dict[str, Any]:
-    if not (quantization := config.quantization_config):
+    quantization = config.quantization_config
+    if not quantization:
         return {}
     method = f"{quantization.get('quant_method')} {quantization.get('quant_algo')}".lower()
-    groups = quantization.get("config_groups")
-    first = next(iter(groups.values()), None) if isinstance(groups, dict) else None
-    weights = first["weights"] if isinstance(first, dict) and isinstance(first.get("weights"), dict) else {}
+    weights = _compressed_weights(quantization)
     if "fp8" in method or (weights.get("num_bits"), weights.get("type")) == (8, "float"):
         return {"quantized_bytes": 1, "fp8_matmul": True}
     for name, size in _FOUR_BITS.items():
         if name in method:
             return {"quantized_bytes": size, "quantizes_only_experts": config.model_type == "gpt_oss"}
-    if (bits := quantization.get("bits") or weights.get("num_bits")) in (2, 3, 4, 8):
+    bits = quantization.get("bits") or weights.get("num_bits")
+    if bits in (2, 3, 4, 8):
         return {"quantized_bytes": bits / 8}
     raise FieldError("quantization_config", "expected fp8, mxfp4, nvfp4 or a number of bits")
+
+
+def _compressed_weights(quantization: dict[str, Any]) -> dict[str, Any]:
+    """What a config in the compressed-tensors format says of its first group of weights, or nothing."""
+    groups = quantization.get("config_groups")
+    if not isinstance(groups, dict):
+        return {}
+    first = next(iter(groups.values()), None)
+    weights = first.get("weights") if isinstance(first, dict) else None
+    return weights if isinstance(weights, dict) else {}

@@ -23,6 +23,14 @@ class Range(tuple[float, float]):
 
     unit: type[Count] | type[Duration]
 
+    @property
+    def low(self) -> float:
+        return self[0]
+
+    @property
+    def high(self) -> float:
+        return self[1]
+
     @classmethod
     def parse(cls, value: object) -> "Range":
         ends = value if isinstance(value, list) else [value, value]
@@ -39,14 +47,14 @@ class Counts(Range):
 
     def draw(self, random: Random) -> int:
         # `random()` is the only method whose sequence Python keeps from one version to the next.
-        return int(self[0] + random.random() * (self[1] - self[0] + 1))
+        return int(self.low + random.random() * (self.high - self.low + 1))
 
 
 class Durations(Range):
     unit = Duration
 
     def draw(self, random: Random) -> float:
-        return self[0] + random.random() * (self[1] - self[0])
+        return self.low + random.random() * (self.high - self.low)
 
 
 class _Table(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -94,24 +102,27 @@ class Workload(_Table):
 
 
 def read_workload(path: str | os.PathLike[str]) -> Workload:
+    """Reads and checks a workload file. Raises InputError, which names the key at fault."""
     values = read_toml(path)
     try:
         for section, kind in (("prefixes", Prefix), ("routes", Route)):
-            if isinstance(tables := values.get(section), dict):
+            tables = values.get(section)
+            if isinstance(tables, dict):
                 for name, table in tables.items():
                     typed(table, kind, f"{section}.{name}")  # so that the error names the table
         workload = typed(values, Workload)
         if not workload.routes:
             raise FieldError("routes", "is empty")
-        if sum(_check(name, route, workload) for name, route in workload.routes.items()) > MAX_REQUESTS:
+        for name, route in workload.routes.items():
+            _check(name, route, workload)
+        if sum(_expected_requests(route) for route in workload.routes.values()) > MAX_REQUESTS:
             raise FieldError("routes", f"a workload makes at most {MAX_REQUESTS:,} requests")
     except FieldError as error:
         raise InputError(f"{path}: {error}") from None
     return workload
 
 
-def _check(name: str, route: Route, workload: Workload) -> float:
-    """Returns about how many requests the route makes."""
+def _check(name: str, route: Route, workload: Workload) -> None:
     where = f"routes.{name}"
     for prefix in route.prefixes:
         if prefix not in workload.prefixes:
@@ -120,13 +131,16 @@ def _check(name: str, route: Route, workload: Workload) -> float:
         raise FieldError(where, "give either stages, or count and every")
     if route.every is not None and not route.count:
         raise FieldError(f"{where}.count", "is missing")
-    if not 1 <= route.turns[0] <= route.turns[1] <= MAX_TURNS:
+    if not 1 <= route.turns.low <= route.turns.high <= MAX_TURNS:
         raise FieldError(f"{where}.turns", f"expected 1 to {MAX_TURNS:,}")
     combinations = math.prod(workload.prefixes[prefix].variants for prefix in route.prefixes)
     if route.variant_order == "cycle" and combinations > MAX_CYCLE:
         raise FieldError(f"{where}.variant_order", f"a cycle has at most {MAX_CYCLE:,} combinations of variants")
     shared = sum(workload.prefixes[prefix].tokens for prefix in route.prefixes)
-    if shared + route.turns[1] * (route.input_tokens[1] + route.output_tokens[1]) > MAX_TOKENS:
+    if shared + route.turns.high * (route.input_tokens.high + route.output_tokens.high) > MAX_TOKENS:
         raise FieldError(where, f"a prompt is at most {MAX_TOKENS:,} tokens")
-    starts = sum(stage.rate * stage.duration for stage in route.stages) if route.stages else route.count or 1
-    return starts * route.burst * sum(route.turns) / 2
+
+
+def _expected_requests(route: Route) -> float:
+    starts = sum(stage.rate * stage.duration for stage in route.stages) if route.stages else (route.count or 1)
+    return starts * route.burst * (route.turns.low + route.turns.high) / 2
