@@ -15,7 +15,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from sim_kernels import _cpu, attention
 from sim_kernels.backends import load_backend
-from sim_kernels.backends.cuda_launch import as_bfloat16, cuda_source, plan_launch
+from sim_kernels.backends.cuda_launch import as_bfloat16, cuda_source, launch_config
 from sim_kernels.reference import random_inputs, reference
 from support import ROOT
 
@@ -150,9 +150,9 @@ def test_the_cuda_kernel_on_an_emulated_gpu(tmp_path, dim):
     @example(3, 230, 50, 132)  # some rows see nothing of the second split
     def equals_the_reference(group, cached, new, multiprocessors):
         q, k, v = inputs = random_inputs(2 * group, 2, dim, cached, new)
-        plan = plan_launch(q.shape, k.shape, multiprocessors)
-        parts, out = np.full((plan.splits, *q.shape), np.nan, np.float32), np.empty_like(q)
-        sizes = np.array([*plan.grid, plan.shared_bytes, *plan.sizes], np.int32)
+        config = launch_config(q.shape, k.shape, multiprocessors)
+        parts, out = np.full((config.splits, *q.shape), np.nan, np.float32), np.empty_like(q)
+        sizes = np.array([*config.grid, config.shared_bytes, *config.sizes], np.int32)
         library.emulate(*pointers(*map(as_bfloat16, (q, k, v)), parts, parts[..., 0].copy(), out, sizes))
         assert_close(out, reference(*inputs), 3e-2)
 

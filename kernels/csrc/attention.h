@@ -92,21 +92,21 @@ inline void run(const Problem& p, const Path& path, int threads) {
     std::atomic<int64_t> next{0};
     const auto work = [&] {
         // A head's last rows see the most keys, so they go first and the threads finish together.
-        for (int64_t task; (task = next++) < tasks;) {
+        for (int64_t task = next++; task < tasks; task = next++) {
             const int from = (bands() - 1 - int(task % bands())) * band;
             path.attend(p, int(task / bands()), from, std::min(rows, from + band));
         }
     };
     // Starting a thread costs about as much as a few thousand pairs of a query and a key.
     const double worthwhile = double(p.kv_heads) * std::max(rows, 8) * p.keys / 16384;
-    std::vector<std::thread> helpers;
+    std::vector<std::thread> workers;
     try {
-        while (double(helpers.size() + 1) < std::min({double(threads), double(tasks), worthwhile}))
-            helpers.emplace_back(work);
+        while (double(workers.size() + 1) < std::min({double(threads), double(tasks), worthwhile}))
+            workers.emplace_back(work);
     } catch (const std::system_error&) {  // those that did start share the work
     }
     work();
-    for (std::thread& helper : helpers) helper.join();
+    for (std::thread& worker : workers) worker.join();
 }
 
 }  // namespace attention

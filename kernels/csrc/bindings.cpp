@@ -17,9 +17,16 @@ Array attend(const Array& q, const Array& k, const Array& v, const std::string& 
                       q.shape(1) <= k.shape(1) && std::max(q.shape(0) * q.shape(1), k.shape(1)) < 1 << 30;
     if (!fits) throw py::value_error("these shapes do not make an attention problem");
     Array out({q.shape(0), q.shape(1), q.shape(2)});
-    const attention::Problem problem{q.data(),           k.data(),        v.data(),
-                                     out.mutable_data(), int(k.shape(0)), int(q.shape(0) / k.shape(0)),
-                                     int(q.shape(1)),    int(k.shape(1)), int(q.shape(2))};
+    attention::Problem problem;
+    problem.q = q.data();
+    problem.k = k.data();
+    problem.v = v.data();
+    problem.out = out.mutable_data();
+    problem.kv_heads = int(k.shape(0));
+    problem.group = int(q.shape(0) / k.shape(0));
+    problem.queries = int(q.shape(1));
+    problem.keys = int(k.shape(1));
+    problem.dim = int(q.shape(2));
     for (const attention::Path& path : attention::paths()) {
         if (path.name != path_name) continue;
         {

@@ -64,10 +64,20 @@ void absorb(Tile& tile, const float* k, const float* packed_v, int first) {
     for (int v = 0; v < V; ++v) max[v] = tile.max[v];
     for (int key = 0; key < count; ++key)
         for (int v = 0; v < V; ++v) max[v] = greater(max[v], scores[key * V + v]);
-    for (int v = 0; v < V; ++v) keep[v] = exp2(tile.max[v] - max[v]), sum[v] = Vec{};
+    for (int v = 0; v < V; ++v) {
+        keep[v] = exp2(tile.max[v] - max[v]);
+        sum[v] = Vec{};
+    }
     for (int key = 0; key < count; ++key)
-        for (int v = 0; v < V; ++v) sum[v] += scores[key * V + v] = exp2(scores[key * V + v] - max[v]);
-    for (int v = 0; v < V; ++v) tile.max[v] = max[v], tile.sum[v] = tile.sum[v] * keep[v] + sum[v];
+        for (int v = 0; v < V; ++v) {
+            const Vec weight = exp2(scores[key * V + v] - max[v]);
+            scores[key * V + v] = weight;
+            sum[v] += weight;
+        }
+    for (int v = 0; v < V; ++v) {
+        tile.max[v] = max[v];
+        tile.sum[v] = tile.sum[v] * keep[v] + sum[v];
+    }
 
     for (int d = 0; d < D; d += kBroadcasts)
         multiply<V, true>(packed_v + d * kBlockKeys, 1, kBroadcasts, scores, count, tile.out + d * V, keep);
@@ -92,7 +102,10 @@ inline void load_tile(Tile& tile, const Problem& p, int kv_head, int from, int t
         tile.last_key[v][lane % kLanes] = p.last_key(row);
     }
     for (int i = 0; i < p.dim * tile.vectors; ++i) tile.out[i] = Vec{};
-    for (int v = 0; v < kVectors; ++v) tile.max[v] = splat(kHidden), tile.sum[v] = Vec{};
+    for (int v = 0; v < kVectors; ++v) {
+        tile.max[v] = splat(kHidden);
+        tile.sum[v] = Vec{};
+    }
 }
 
 inline void store_tile(const Tile& tile, const Problem& p, int kv_head, int from, int to) {
@@ -117,7 +130,10 @@ void attend_band(const Problem& p, int kv_head, int from, int to) {
         const int keys = std::min(kBlockKeys, p.keys - first);
         const float* k = p.k + offset;
         // Keys are multiplied kBroadcasts at a time, which must not read past the end.
-        if (keys % kBroadcasts) k = static_cast<float*>(std::memcpy(last_k, k, sizeof(float) * keys * D));
+        if (keys % kBroadcasts) {
+            std::memcpy(last_k, k, sizeof(float) * keys * D);
+            k = last_k;
+        }
         // A column of V would fall into a few sets of the L1 cache.
         for (int key = 0; key < keys; ++key)
             for (int d = 0; d < D; d += kBroadcasts)
@@ -131,5 +147,9 @@ void attend_band(const Problem& p, int kv_head, int from, int to) {
 }
 
 inline void attend(const Problem& p, int kv_head, int from, int to) {
-    (p.dim == 64 ? attend_band<64> : attend_band<128>)(p, kv_head, from, to);
+    if (p.dim == 64) {
+        attend_band<64>(p, kv_head, from, to);
+    } else {
+        attend_band<128>(p, kv_head, from, to);
+    }
 }

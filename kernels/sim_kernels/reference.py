@@ -16,9 +16,10 @@ def reference(q: Array, k: Array, v: Array) -> NDArray[np.float64]:
 
 
 def random_inputs(heads: int, kv_heads: int, dim: int, cached: int, new: int, seed: int = 0) -> list[Array]:
+    """q, k and v, of unit variance."""
     random = np.random.default_rng(seed)
-    shapes = [(heads, new, dim), *[(kv_heads, cached + new, dim)] * 2]
-    return [random.standard_normal(shape, np.float32) for shape in shapes]
+    q_shape, kv_shape = (heads, new, dim), (kv_heads, cached + new, dim)
+    return [random.standard_normal(shape, np.float32) for shape in (q_shape, kv_shape, kv_shape)]
 
 
 def check(backend: Backend, heads: int, kv_heads: int, dim: int) -> None:
@@ -26,5 +27,5 @@ def check(backend: Backend, heads: int, kv_heads: int, dim: int) -> None:
     for cached, new in ((0, 150), (700, 37), (333, 1)):
         inputs = random_inputs(heads, kv_heads, dim, cached, new)
         error = np.abs(backend.to_host(backend.attention_in_engine(*inputs)()) - reference(*inputs)).max()
-        if not error <= backend.tolerance:
+        if not error <= backend.tolerance:  # so that NaN fails too
             raise BackendError(f"the kernel is wrong by {error:.2g} for {new} new tokens over {cached} cached ones")

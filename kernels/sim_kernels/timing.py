@@ -13,7 +13,9 @@ def seconds(backend: Backend, launch: Launch, budget_s: float) -> float:
 
     It samples at least twice, the first being a warm-up, and then until the budget is spent.
     """
-    began, best, launches, samples = time.perf_counter(), math.inf, 1, 0
+    began = time.perf_counter()
+    best = math.inf
+    launches, samples = 1, 0
     while samples < 2 or time.perf_counter() - began < budget_s:
         start = time.perf_counter()
         for _ in range(launches):
@@ -21,5 +23,6 @@ def seconds(backend: Backend, launch: Launch, budget_s: float) -> float:
         backend.wait()
         best = min(best, (time.perf_counter() - start) / launches)
         # Short operators run back to back, as in a model, so that the wait is not timed with each.
-        launches, samples = math.ceil(_LEAST_SAMPLE_S / best), samples + 1
+        launches = math.ceil(_LEAST_SAMPLE_S / best)
+        samples += 1
     return best

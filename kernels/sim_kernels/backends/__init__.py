@@ -2,30 +2,38 @@
 
 import functools
 import importlib
+from typing import NamedTuple
 
 from sim_kernels.backends.base import Backend, BackendError
 
+
+class _Entry(NamedTuple):
+    module: str
+    class_name: str
+    install: str  # what to install if it does not load
+
+
 # Each is imported on first use, since most need a library that is slow to load or optional.
 BACKENDS = {
-    "cpp": ("cpp.Cpp", "prefixsim again"),
-    "numba": ("numba.Numba", "numba"),
-    "cupy": ("cupy.Cupy", "the cuda extra"),
-    "numba-cuda": ("numba_cuda.NumbaCuda", "the cuda extra"),
-    "torch": ("torch.Torch", "torch"),
+    "cpp": _Entry("cpp", "Cpp", install="prefixsim again"),
+    "numba": _Entry("numba", "Numba", install="numba"),
+    "cupy": _Entry("cupy", "Cupy", install="the cuda extra"),
+    "numba-cuda": _Entry("numba_cuda", "NumbaCuda", install="the cuda extra"),
+    "torch": _Entry("torch", "Torch", install="torch"),
 }
 
 
 @functools.cache
 def load_backend(name: str) -> Backend:
-    """Raises BackendError."""
+    """Imports and starts a back end. Raises BackendError if there is none of that name, or it cannot run here."""
     if name not in BACKENDS:
         raise BackendError(f"no back end is called {name!r}; expected one of {', '.join(BACKENDS)}")
-    where, package = BACKENDS[name]
-    module, kind = where.split(".")
+    entry = BACKENDS[name]
     try:
-        backend: Backend = getattr(importlib.import_module(f"{__name__}.{module}"), kind)()
+        module = importlib.import_module(f"{__name__}.{entry.module}")
+        backend: Backend = getattr(module, entry.class_name)()
     except ImportError as error:
-        raise BackendError(f"the {name} back end cannot load ({error}); install {package}") from None
+        raise BackendError(f"the {name} back end cannot load ({error}); install {entry.install}") from None
     return backend
 
 

@@ -17,25 +17,29 @@ BLOCK_KEYS = 64
 _LEAST_BLOCKS_A_SPLIT = 4
 
 
-class Plan(NamedTuple):
+class LaunchConfig(NamedTuple):
     grid: tuple[int, int, int]  # tiles of rows, KV heads, splits of the keys
     shared_bytes: int
-    sizes: tuple[int, int, int, int]  # group, queries, keys, blocks a split
+    sizes: tuple[int, int, int, int]  # the last arguments of `attend`: group, queries, keys, blocks a split
 
     @property
     def splits(self) -> int:
         return self.grid[2]
 
 
-def plan_launch(q_shape: tuple[int, ...], k_shape: tuple[int, ...], multiprocessors: int) -> Plan:
+def launch_config(q_shape: tuple[int, ...], k_shape: tuple[int, ...], multiprocessors: int) -> LaunchConfig:
     """With few new tokens there are too few tiles to fill the GPU, so the keys are split as well."""
-    (heads, new, dim), (kv_heads, keys, _) = q_shape, k_shape
+    heads, new, dim = q_shape
+    kv_heads, keys, _ = k_shape
     group = heads // kv_heads
     tiles, blocks = math.ceil(new * group / TILE_ROWS), math.ceil(keys / BLOCK_KEYS)
-    wanted = max(2 * multiprocessors // (tiles * kv_heads), 1)
-    each = max(math.ceil(blocks / wanted), _LEAST_BLOCKS_A_SPLIT)
-    shared_bytes = (TILE_ROWS + 2 * BLOCK_KEYS) * dim * 2
-    return Plan((tiles, kv_heads, math.ceil(blocks / each)), shared_bytes, (group, new, keys, each))
+    wanted_splits = max(2 * multiprocessors // (tiles * kv_heads), 1)
+    blocks_a_split = max(math.ceil(blocks / wanted_splits), _LEAST_BLOCKS_A_SPLIT)
+    return LaunchConfig(
+        grid=(tiles, kv_heads, math.ceil(blocks / blocks_a_split)),
+        shared_bytes=(TILE_ROWS + 2 * BLOCK_KEYS) * dim * 2,
+        sizes=(group, new, keys, blocks_a_split),
+    )
 
 
 def cuda_source() -> str:

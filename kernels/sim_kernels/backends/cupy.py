@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 from sim_kernels.backends.base import Array, BackendError, Launch
-from sim_kernels.backends.cuda_launch import THREADS, as_bfloat16, cuda_source, plan_launch
+from sim_kernels.backends.cuda_launch import THREADS, as_bfloat16, cuda_source, launch_config
 from sim_kernels.backends.on_gpu import OnGpu
 
 
@@ -24,19 +24,19 @@ class Cupy(OnGpu):
             raise BackendError("the cupy back end needs bfloat16 tensor cores: an A100 or later")
 
     def attention(self, q: Array, k: Array, v: Array) -> Launch:
-        plan = plan_launch(q.shape, k.shape, cupy.cuda.Device().attributes["MultiProcessorCount"])
+        config = launch_config(q.shape, k.shape, cupy.cuda.Device().attributes["MultiProcessorCount"])
         attend, combine = (_module(q.shape[2]).get_function(name) for name in ("attend", "combine"))
-        attend.max_dynamic_shared_size_bytes = plan.shared_bytes
+        attend.max_dynamic_shared_size_bytes = config.shared_bytes
         inputs = [cupy.asarray(as_bfloat16(array)) for array in (q, k, v)]
-        parts = cupy.empty((plan.splits, *q.shape), np.float32)
+        parts = cupy.empty((config.splits, *q.shape), np.float32)
         log_sums = cupy.empty(parts.shape[:-1], np.float32)
-        out = cupy.empty(q.shape, np.float32) if plan.splits > 1 else parts[0]
-        arguments = (*inputs, parts, log_sums, *map(np.int32, plan.sizes))
+        out = cupy.empty(q.shape, np.float32) if config.splits > 1 else parts[0]
+        arguments = (*inputs, parts, log_sums, *map(np.int32, config.sizes))
 
         def launch() -> Any:
-            attend(plan.grid, (THREADS,), arguments, shared_mem=plan.shared_bytes)
-            if plan.splits > 1:
-                combine((len(q) * q.shape[1],), (q.shape[2],), (parts, log_sums, out, np.int32(plan.splits)))
+            attend(config.grid, (THREADS,), arguments, shared_mem=config.shared_bytes)
+            if config.splits > 1:
+                combine((len(q) * q.shape[1],), (q.shape[2],), (parts, log_sums, out, np.int32(config.splits)))
             return out
 
         return launch
