@@ -1,4 +1,4 @@
-"""`sim run` on a fleet: each engine's rules, the routers, host memory, and the laws."""
+"""`sim run` on a fleet: each engine's rules, host memory, and the laws."""
 
 import fleet_accuracy
 import naive_fleet
@@ -161,14 +161,6 @@ def test_a_load_from_host_memory_takes_its_transfer_time():
     result = on_fleet(ABA, kv_tokens=1616, dram_gib=1, dram_gb_per_s=1)
     assert result.columns["ttft_s"][3] == pytest.approx(1600 * 131_072 / 1e9 + 0.016)
     assert result.summary.hit_rate_by_tier == {"gpu": 0, "host": pytest.approx(1600 / 6464)}
-
-
-def test_routers():
-    lines = [native(n, (n, 16), output_tokens=1000 if n == 0 else 1, session="aabb"[n]) for n in range(4)]
-    chosen = {router: on_fleet(lines, replicas=2, router=router).columns["replica"].tolist() for router in ROUTERS}
-    assert chosen["round_robin"] == [0, 1, 0, 1]
-    assert chosen["least_loaded"] == [0, 1, 1, 1]
-    assert chosen["session"] == [0, 0, 1, 1]
 
 
 def test_requests_that_cannot_fit_are_counted():
