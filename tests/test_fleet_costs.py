@@ -11,8 +11,6 @@ import sim
 from sim.latency.profile import Attention
 
 AN_HOUR = [native(0, ("a", 1000)), native(3599, ("b", 1000))]  # the last takes a second
-# A GPU costs 50 cents a second, so a replica costs a dollar.
-DOLLAR_A_SECOND = [*PLAIN, "gpu_prices.h100=1800", "fleet.tensor_parallel=2"]
 
 
 @pytest.mark.parametrize(
@@ -62,7 +60,7 @@ def test_without_a_price_nothing_has_a_cost():
 
 @pytest.fixture(scope="module")
 def worked():
-    """Two replicas in turn. A token prefills in 1 ms, and a step of n decodes takes 10 + n ms."""
+    """Two replicas in turn, each at $3 a second. A token prefills in 1 ms, and a step of n decodes takes 10 + n ms."""
     head = ("head", 1600)
     lines = [
         native(0, head, output_tokens=1),  # 1.6 s on replica 0
@@ -70,19 +68,19 @@ def worked():
         native(10, head, ("b", 408), output_tokens=33),  # misses on replica 1: 2.008 s, and 32 steps of 11 ms
         native(20, head, ("c", 100), output_tokens=0),  # hits on replica 0: 0.1 s
     ]
-    return on_fleet(lines, timed=DOLLAR_A_SECOND, replicas=2)
+    return on_fleet(lines, timed=[*PLAIN, "gpu_prices.h100=5400"], replicas=2, tensor_parallel=2)
 
 
 def test_the_rental_runs_until_the_last_request_ends(worked):
     summary = worked.summary
     assert (summary.duration_s, summary.gpus) == (20.1, 4)
-    assert (summary.cost, summary.gpu_hours) == pytest.approx((2 * 20.1, 4 * 20.1 / 3600))
+    assert (summary.cost, summary.gpu_hours) == pytest.approx((2 * 3 * 20.1, 4 * 20.1 / 3600))
 
 
 def test_a_hit_saves_and_a_miss_costs_its_prefill_on_one_replica(worked):
-    assert worked.summary.cost_uncached == pytest.approx(2 * 20.1 + 1.6)
+    assert worked.summary.cost_uncached == pytest.approx(2 * 3 * 20.1 + 3 * 1.6)
     assert {cause: structs.astuple(loss) for cause, loss in worked.summary.causes.items()} == {
-        "routed_away": (1, 1600, pytest.approx(1.6)),
+        "routed_away": (1, 1600, pytest.approx(3 * 1.6)),
         "rejected": (1, 140_000, 0),
         "none": (2, 0, 0),
     }
@@ -90,7 +88,7 @@ def test_a_hit_saves_and_a_miss_costs_its_prefill_on_one_replica(worked):
 
 def test_requests_share_the_rental_by_their_work(worked):
     work_s = np.array([1.6, 0, 2.008 + 32 * 0.042 / 32, 0.1])  # a decode pays a 32nd of a step of 32
-    assert worked.columns["cost"] == pytest.approx(2 * 20.1 * work_s / work_s.sum())
+    assert worked.columns["cost"] == pytest.approx(2 * 3 * 20.1 * work_s / work_s.sum())
 
 
 def test_whole_pages_are_read_or_written_and_the_rest_is_plain_input(worked):

@@ -35,6 +35,11 @@ def test_only_round_robin_takes_no_notice_of_a_busy_replica():
     assert chosen(lines, "least_loaded") == chosen(lines, "cache_aware") == [0, 1, 1, 1]
 
 
+def test_a_turn_that_falls_on_a_busy_replica_passes_to_the_next():
+    lines = [native(0, ("long", 16), output_tokens=1000), *apart(6)[1:]]
+    assert chosen(lines, "least_loaded", replicas=3) == [0, 1, 2, 1, 2, 1]
+
+
 def test_a_session_stays_where_it_began_and_a_request_without_one_goes_by_load():
     lines = [
         native(0, ("a", 16), session="s"),
