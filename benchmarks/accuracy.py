@@ -12,17 +12,17 @@ import numpy as np
 from harness import DATA
 
 import sim
-from sim.studies.run.hosted import Run
+from sim.studies.run.hosted import HostedRun
 
 RECORDED = DATA / "recorded"
 TRANSCRIPTS = DATA / "logs" / "claude-code-usage"
 INSTANT = sim.Scenario.load(set=["latency.prefill_tokens_per_s=inf"])  # these timestamps mark responses
 
 
-def replay_blind(path: Path, usage: Callable[[int], dict[str, int]]) -> Run:
+def replay_blind(path: Path, usage: Callable[[int], dict[str, int]]) -> HostedRun:
     """Replay a recording with its usage replaced by `usage(prompt size)`."""
     rows = sim.read_trace(path).requests
-    sizes = dict(zip(rows["line"].tolist(), rows["recorded_prompt"].tolist(), strict=True))
+    sizes = dict(zip(rows.line.tolist(), rows.recorded_prompt.tolist(), strict=True))
     with tempfile.TemporaryDirectory() as folder, Path(folder, path.name).open("w") as file:
         for number, text in enumerate(path.read_text().splitlines(), 1):
             line = json.loads(text)
@@ -44,7 +44,7 @@ def score_recordings() -> dict[str, Counter[str]]:
     groups: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for path, group in recordings():
         rows, ledger = sim.read_trace(path).requests, replay_blind(path, lambda size: {"input_tokens": size}).ledger
-        read, written = rows["recorded_read"], rows["recorded_written"]
+        read, written = rows.recorded_read, rows.recorded_written
         right = ((ledger.read > 0) == (read > 0)) & ((ledger.written > 0) == (written > 0))
         columns = {"right": right, "read": ledger.read, "written": ledger.written, "real read": read}
         groups[group].update({name: int(column.sum()) for name, column in columns.items()})
@@ -58,10 +58,10 @@ def estimate_errors() -> dict[str, list[float]]:
     for path, group in recordings():
         if "server" not in group:
             trace, estimated = sim.read_trace(path), replay_blind(path, lambda size: {}).ledger.prompt
-            newer = trace.models[trace.requests["model"][0]].rules.token_scale > 1.3
+            newer = trace.models[trace.requests.model[0]].rules.token_scale > 1.3
             claude = "Claude 4.7 and later" if newer else "Claude up to 4.6"
             errors[claude if group.startswith("anthropic") else "other APIs"] += list(
-                estimated / trace.requests["recorded_prompt"] - 1
+                estimated / trace.requests.recorded_prompt - 1
             )
     return dict(sorted(errors.items()))
 
@@ -70,21 +70,20 @@ def score_transcripts() -> dict[str, Any]:
     trace = sim.read_trace(TRANSCRIPTS)
     rows = trace.requests
 
-    def run(traffic: Any, *settings: str) -> Run:
+    def run(traffic: Any, *settings: str) -> HostedRun:
         return sim.run(traffic, sim.Scenario.load(set=settings))
 
     carried, alone = run(trace), run(trace, "logs.carry_misses=false")
     # As in the public table: a hit reads at least 90% of what the session's last call on that model cached.
     last: dict[tuple[int, int], int] = {}
     gaps = Counter()
-    for index, row in enumerate(rows):
-        before = rows[last.get((row["session"], row["model"]), index)]
-        last[row["session"], row["model"]] = index
-        if 4 * 60e6 <= row["time_us"] - before["time_us"] <= 70 * 60e6:
-            enough = 0.9 * (before["recorded_read"] + before["recorded_written"])
-            gaps[bool(alone.ledger.read[index] >= enough), bool(row["recorded_read"] >= enough)] += 1
+    for index, key in enumerate(zip(rows.session.tolist(), rows.model.tolist(), strict=True)):
+        before, last[key] = last.get(key, index), index
+        if 4 * 60e6 <= rows.time_us[index] - rows.time_us[before] <= 70 * 60e6:
+            enough = 0.9 * (rows.recorded_read[before] + rows.recorded_written[before])
+            gaps[bool(alone.ledger.read[index] >= enough), bool(rows.recorded_read[index] >= enough)] += 1
 
-    hourly = {trace.names[file] for file in rows["file"][rows["recorded_written_long"] > 0]}
+    hourly = set(map(trace.file_of, np.flatnonzero(rows.recorded_written_long)))
     short = sim.read_trace([file for file in trace.files if file not in hourly])
     as_logged = run(short).summary.cost
     return {

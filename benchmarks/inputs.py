@@ -1,15 +1,19 @@
 """Makes the benchmarks' inputs."""
 
+import heapq
 import inspect
 import json
 import random
+import uuid
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness import DATA
 
 MOONCAKE = DATA / "mooncake" / "conversation_trace.jsonl"
+TURNS = 10
 
 
 def repeated_mooncake(path: Path, times: int) -> Path:
@@ -62,3 +66,65 @@ def _agent_calls(draw: random.Random) -> Iterator[dict[str, Any]]:
             history += [{"role": "user", "content": [block]}, reply]
             block = {"type": "tool_result", "tool_use_id": id, "content": text(draw.lognormvariate(7, 1.2))}
             time += draw.uniform(3, 40)
+
+
+def usage_table(path: Path, rows: int) -> Path:
+    """A month of ten-turn sessions as a CSV of counters, in order of time, on two models and four system prompts."""
+    with path.open("w") as file:
+        print("time,model,session,input_tokens,cache_read_input_tokens,cache_creation_input_tokens", file=file, end="")
+        print(",output_tokens", file=file)
+        for call in _counted_calls(rows):
+            print(
+                _iso(call.time), call.model, call.session, 4, call.read, call.written, call.output, sep=",", file=file
+            )
+    return path
+
+
+def transcripts(folder: Path, calls: int) -> list[Path]:
+    """The same traffic as Claude Code writes it, with no text: a user line and two lines of reply for each call."""
+    folder.mkdir()
+    lines: dict[str, list[str]] = {}
+    for number, call in enumerate(_counted_calls(calls)):
+        usage = {"input_tokens": 4, "cache_read_input_tokens": call.read, "output_tokens": call.output}
+        usage |= {"cache_creation_input_tokens": call.written, "service_tier": "standard"}
+        message = {"id": f"msg_{number}", "model": call.model, "usage": usage, "stop_reason": "end_turn"}
+        session = {"sessionId": call.session, "isSidechain": False}
+        asked = session | {"type": "user", "timestamp": _iso(call.time), "uuid": f"{number}u"}
+        answered = session | {"type": "assistant", "timestamp": _iso(call.time + 2), "requestId": f"req_{number}"}
+        replies = [answered | {"uuid": f"{number}{part}", "message": message} for part in "ab"]
+        lines.setdefault(call.session, []).extend(json.dumps(line) + "\n" for line in (asked, *replies))
+        if len(lines[call.session]) == 3 * TURNS:
+            (folder / f"{call.session}.jsonl").write_text("".join(lines.pop(call.session)))
+    return sorted(folder.iterdir())
+
+
+class _Counted(NamedTuple):
+    time: float
+    model: str
+    session: str
+    read: int
+    written: int
+    output: int
+
+
+def _counted_calls(count: int) -> Iterator[_Counted]:
+    """One pause in twelve outlasts the TTL, and one call in a hundred misses for no reason that its counters show."""
+    draw, sessions = random.Random(0), count // TURNS
+    under_way: list[_Counted] = []
+    for number in range(sessions):
+        time = 1.79e9 + number * 30 * 86_400 / sessions
+        while under_way and under_way[0].time < time:
+            yield heapq.heappop(under_way)
+        model = draw.choice(["claude-sonnet-4-6", "claude-haiku-4-5"])
+        session = str(uuid.UUID(int=draw.getrandbits(128)))
+        read = size = head = draw.choice([4500, 6200, 9000, 14_000])
+        for _ in range(TURNS):
+            size += draw.randint(100, 3000)
+            heapq.heappush(under_way, _Counted(time, model, session, read, size - read, draw.randint(20, 900)))
+            pause = draw.expovariate(1 / 120) + 3
+            time, read = time + pause, head if pause >= 300 or draw.random() < 0.01 else size
+    yield from sorted(under_way)
+
+
+def _iso(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -1,87 +1,243 @@
 """The C++ data structures. A node is an opaque integer that names one prefix in one tree."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-NODE: np.dtype[np.void]
+from sim.columns import Columns
+
 BLOCK: np.dtype[np.void]
-RULES: np.dtype[np.void]
 MARKER: np.dtype[np.void]
-REQUEST: np.dtype[np.void]
-SENT: np.dtype[np.void]
+OUTCOME: np.dtype[np.void]
+ADDED_CALL: np.dtype[np.void]
 CHANGE: np.dtype[np.void]
 REQUEST_LENGTHS: np.dtype[np.void]
-CAUSES: tuple[str, ...]
+UNLIMITED: int
+CAUSES: tuple[str, ...]  # the name of each Cause
 POLICIES: tuple[str, ...]
 
+# Blocks and prompts: csrc/tree/
+
+class Tier(IntEnum):
+    TOOLS = ...
+    SYSTEM = ...
+    MESSAGES = ...
+
+class Kind(IntEnum):
+    CONTENT = ...
+    TOOL_USE = ...
+    TOOL_RESULT = ...
+    PARAMETERS = ...
+
+class Flag(IntEnum):
+    MARKABLE = ...
+    JOINED = ...
+    REPLY = ...
+    OPAQUE = ...
+
+class Marking(IntEnum):
+    UNMARKED = ...
+    SHORT_TTL = ...
+    LONG_TTL = ...
+
+class Cause(IntEnum):
+    NONE = ...
+    REJECTED = ...
+    BELOW_MINIMUM = ...
+    NO_MARKER = ...
+    RACE = ...
+    EXPIRED = ...
+    EVICTED = ...
+    LOOKBACK = ...
+    LONGER_TTL = ...
+    UNEXPLAINED = ...
+    ROUTED_AWAY = ...
+    MODEL_CHANGED = ...
+    PARAMS_CHANGED = ...
+    TOOLS_CHANGED = ...
+    SYSTEM_CHANGED = ...
+    MESSAGES_CHANGED = ...
+
+def pack_block(id: int, tokens: float, sketch: int, tier: int, kind: int, flags: int) -> bytes:
+    """One unmarked BLOCK record."""
+
 class PrefixTree:
+    def copy(self) -> PrefixTree: ...
     def add_root(self, block_tokens: int, joins_tool_runs: bool) -> int:
         """Start an empty prompt, for hashes of `block_tokens` each, or for content blocks if that is 0."""
     def insert_blocks(self, parent: int, blocks: bytes, time_us: int, /) -> int:
         """Extend a prefix by packed BLOCK records, and return the new tip."""
-    def insert_hashes(self, parent: int, ids: list[int], /) -> int: ...
-    def fix_sizes(self, tips: ArrayLike, totals: ArrayLike, /) -> NDArray[np.int64]:
-        """Size each prompt's unsized blocks to fit its total (-1: as stated), and return its end offset."""
-    def find_turns(self, tips: ArrayLike, prompt_tokens: ArrayLike, sessions: ArrayLike, /) -> NDArray[np.int32]:
-        """For requests in order of arrival, the index of the one that each continues, or -1."""
-    def find_changes(self, sent: NDArray[np.void], /) -> NDArray[np.void]:
-        """From SENT records in order of arrival, the CHANGE of each request that differs from its predecessor."""
-    def next_through(self, tips: ArrayLike, nodes: ArrayLike, /) -> NDArray[np.int32]:
-        """For each request, the first later one whose prompt passes through its node, or -1."""
-    # These take one node or many. The first three give a depth, as csrc/tree/places.h says.
-    def nth_block(self, tips: ArrayLike, n: ArrayLike, /) -> Any: ...
-    def end_of_tier(self, tips: ArrayLike, tier: ArrayLike, /) -> Any: ...
-    def before_reply(self, tips: ArrayLike, n: ArrayLike, /) -> Any: ...
-    def ancestor(self, tips: ArrayLike, depths: ArrayLike, /) -> Any: ...
-    def end(self, nodes: ArrayLike, /) -> Any:
-        """Tokens from the start of the prompt."""
-    def blocks(self, tip: int, /) -> NDArray[np.void]:
-        """A prompt as BLOCK records, with their fixed sizes."""
+    def insert_hashes(self, parents: ArrayLike, ids: ArrayLike, counts: ArrayLike, /) -> NDArray[np.int64]:
+        """Extend each prefix by its count of the ids, and return the new tips."""
+    def blocks(self, tip: int, after: int = 0) -> NDArray[np.void]:
+        """A prompt's BLOCK records past a depth, unmarked and with their fixed sizes."""
     def nodes(self, tip: int, /) -> NDArray[np.int64]:
         """The node that ends each block of a prompt."""
-    def block_tokens(self, nodes: ArrayLike, /) -> Any:
-        """Of one node or many; 0 for content blocks."""
     @property
     def restated(self) -> bool:
         """Whether some block was inserted with two different sizes."""
     def __len__(self) -> int:
         """The number of strands."""
+    # The rest take one node or an array of them.
+    def fix_sizes(self, tips: ArrayLike, totals: ArrayLike, /) -> Any:
+        """Size each prompt's unsized blocks to fit its total (-1: as stated), and return its end offset."""
+    def ancestor(self, tips: ArrayLike, depths: ArrayLike, /) -> Any: ...
+    def root(self, nodes: ArrayLike, /) -> Any: ...
+    def depth(self, nodes: ArrayLike, /) -> Any:
+        """Blocks from the start of the prompt."""
+    def end(self, nodes: ArrayLike, /) -> Any:
+        """Tokens from the start of the prompt."""
+    def block_tokens(self, nodes: ArrayLike, /) -> Any:
+        """0 for content blocks."""
+    # These three give a depth, as csrc/tree/places.h says.
+    def nth_block(self, tips: ArrayLike, n: ArrayLike, /) -> Any: ...
+    def end_of_tier(self, tips: ArrayLike, tier: ArrayLike, /) -> Any: ...
+    def before_reply(self, tips: ArrayLike, /) -> Any: ...
+
+class SentPrompts:
+    def __init__(self, tree: PrefixTree, /) -> None: ...
+    def add(self, request: int, tip: int, /) -> None: ...
+    def longest_shared(self, tip: int, /) -> int:
+        """The deepest node of a prompt that some request has passed through, or else its root."""
+    def latest_through(self, node: int, /) -> int:
+        """The latest request to pass through a node, or -1."""
+
+def find_turns(tree: PrefixTree, requests: Columns, markers: NDArray[np.void], /) -> NDArray[np.int32]:
+    """For each request, the one that it continues, or -1."""
+
+def find_changes(tree: PrefixTree, requests: Columns, markers: NDArray[np.void], /) -> NDArray[np.void]:
+    """The CHANGE of each request that differs from its predecessor."""
+
+def find_shared_prefixes(tree: PrefixTree, requests: Columns, /) -> NDArray[np.void]:
+    """For each request, the `tokens` of the longest prefix that had been sent before, and who it was `last_sent_by`."""
+
+def infer_prompts(
+    tree: PrefixTree,
+    root: int,
+    calls: Columns,
+    rows: NDArray[np.int32],
+    *,
+    name_hashes: NDArray[np.uint64],
+    step_tokens: int,
+    reports_writes: bool,
+    seed: int,
+    head_id: Callable[[int, int], int],
+) -> NDArray[np.void]:
+    """Insert a prompt for each of these rows, and return its `InferredPrompt` of csrc/tree/inference.h."""
+
+# Reading: csrc/parse/
 
 class HashLines:
     def parse(self, text: bytes, start: int, line: int, max_tokens: int, /) -> tuple[int, int]:
         """Take Mooncake lines while they are plain. Returns the offset reached, and how many it took."""
     def append(self, timestamp: float, input_length: int, output_length: int, ids: list[int], line: int, /) -> None: ...
     def lines(self) -> NDArray[np.void]: ...
-    def move_into(self, tree: PrefixTree, root: int, /) -> NDArray[np.int64]:
-        """Insert every prompt, empty the batch, and return the tips."""
+    def ids(self) -> NDArray[np.uint64]: ...
+    def clear(self) -> None: ...
     def __len__(self) -> int:
         """Lines and hashes together."""
 
-class HostedCache:
+def as_ids(hashes: list[int], /) -> NDArray[np.uint64]:
+    """The low 64 bits of each."""
+
+# Hosted APIs: csrc/hosted/
+
+class CacheRules:
     def __init__(
         self,
-        tree: PrefixTree,
-        rules: NDArray[np.void],
-        requests: NDArray[np.void],
-        markers: NDArray[np.void],
-        changes: NDArray[np.void],
-        capacity_tokens: int,
-        /,
+        *,
+        minimum_tokens: int,
+        step_tokens: int,
+        short_ttl_us: int,
+        long_ttl_us: int,
+        lookback: int,
+        minimum_per_block: bool,
     ) -> None: ...
-    def admit(self, request: int, now_us: int, /) -> int:
-        """Serve a request, and return the tokens that it read."""
-    def racing(self, request: int, now_us: int, /) -> int:
-        """The request whose write this one would race, or -1."""
-    def publish(self, request: int, /) -> None:
-        """Make what a request wrote readable."""
+
+class FirstToken:
+    @staticmethod
+    def on_curve(*, overhead_s: float, prefill_s: float, attention_s: float, read_s: float) -> FirstToken: ...
+    @staticmethod
+    def on_device(steps: StepModel, overhead_s: float) -> FirstToken: ...
+    def seconds(self, prompt_tokens: ArrayLike, read_tokens: ArrayLike, /) -> Any: ...
+
+class Answer:
+    @property
+    def read(self) -> int: ...
+    @property
+    def written_short(self) -> int: ...
+    @property
+    def written_long(self) -> int: ...
+
+class Provider:
+    """Answers one request at a time, for any prompt that its tree holds by then."""
+
+    def __init__(self, tree: PrefixTree, capacity_tokens: int = ...) -> None: ...
+    def answer(
+        self,
+        tip: int,
+        prompt_tokens: int,
+        markers: list[tuple[int, bool]],
+        rules: CacheRules,
+        *,
+        by_prefix: bool,
+        now_us: int,
+    ) -> Answer: ...
+    def start_response(self, answer: Answer, /) -> None:
+        """Make what that request wrote readable."""
+
+class Race:
+    @property
+    def readable_us(self) -> int: ...
+    @property
+    def is_warm_up(self) -> bool: ...
+
+class Replay:
+    """Carries a trace's requests, which it knows by their numbers, to a provider."""
+
+    def __init__(
+        self,
+        provider: Provider,
+        requests: Columns,
+        markers: NDArray[np.void],
+        *,
+        evidence: Columns,
+        survival: float,
+        rules: list[CacheRules],
+        timings: list[FirstToken],
+        readable_delay_us: int,
+    ) -> None: ...
+    def send(self, request: int, now_us: int, /) -> None: ...
+    def send_as_logged(self, start: int, stop: int, /) -> None:
+        """Send a range of requests, each at its own time."""
+    def send_prefix(self, request: int, markers: int, prompt_tokens: int, is_warm_up: bool, now_us: int, /) -> None:
+        """Send a request's prompt as far as that many of its markers, as a ping or a warm-up call."""
+    def race(self, request: int, now_us: int, /) -> Race | None:
+        """The write that it would race if it were sent now."""
     @property
     def outcomes(self) -> NDArray[np.void]: ...
+    @property
+    def ttft_s(self) -> NDArray[np.float64]: ...
+    @property
+    def added_calls(self) -> NDArray[np.void]: ...
 
-# A class that is declared as a dataclass here has only a dataclass's constructor and attributes.
-@dataclass(frozen=True, kw_only=True)
+def blame_changes(
+    tree: PrefixTree,
+    requests: Columns,
+    markers: NDArray[np.void],
+    rules: list[CacheRules],
+    changes: Columns,
+    outcomes: NDArray[np.void],
+    /,
+) -> None:
+    """Make a change the cause in each outcome where it lost the most."""
+
+# Step times, curves and fleets
+
 class AttentionKernel:
     """The figures of `Attention` in sim/latency/profile.py."""
 

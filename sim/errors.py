@@ -17,10 +17,17 @@ class FieldError(InputError):
         self.field = field
         self.problem = problem
 
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        """So that a worker can send it back."""
+        return FieldError, (self.field, self.problem)
+
     def under(self, parent: str) -> "FieldError":
         """The same error, seen from the record that holds `parent`."""
         joint = "." if parent and self.field and not self.field.startswith("[") else ""
         return FieldError(parent + joint + self.field, self.problem)
+
+    def at(self, file: str, line: int) -> InputError:
+        return InputError(f"{file}, line {line}: {self}")
 
 
 def field_error(error: msgspec.ValidationError, parent: str = "") -> FieldError:

@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from sim.errors import FieldError, InputError, shown
+from sim.errors import InputError, shown
 from sim.progress import Progress
 
 if TYPE_CHECKING:
@@ -82,14 +82,6 @@ def cluster(address: str, progress: Progress) -> Iterator[LazyMap]:
     """
     with _connect(address) as client:
         yield _Cluster(client, address, progress).imap
-
-
-def _call(task: Callable[..., Result], *arguments: object) -> Result:
-    """Run a task on a worker, so that what it raises can be sent back."""
-    try:
-        return task(*arguments)
-    except FieldError as error:  # pickle would rebuild it from its message alone, which its constructor refuses
-        raise InputError(str(error)) from None
 
 
 # On this machine
@@ -168,7 +160,7 @@ def _shared() -> object:
 
 
 def _call_with_shared(task: Callable[[Any, Item], Result], item: Item) -> Result:
-    return _call(task, _shared(), item)
+    return task(_shared(), item)
 
 
 # On a Dask cluster
@@ -284,4 +276,4 @@ class _Cluster:
 
 def _call_pickled(task: Callable[..., Result], pickled_item: bytes, *shared: object) -> Result:
     """Items travel pickled, since Dask looks into lists and tuples for tasks of its own, and rebuilds them."""
-    return _call(task, *shared, pickle.loads(pickled_item))
+    return task(*shared, pickle.loads(pickled_item))

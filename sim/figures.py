@@ -1,17 +1,10 @@
 """Figures that several studies report."""
 
-from typing import Any
-
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from sim import _core
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.integer[Any]]
-
-REJECTED = _core.CAUSES.index("rejected")
+from sim.columns import Floats, Ints
 
 
 class Seconds(Struct):
@@ -28,7 +21,9 @@ class Seconds(Struct):
         seconds = seconds[~np.isnan(seconds)]
         if not len(seconds):
             return cls(0)
-        return cls(len(seconds), float(seconds.mean()), *np.percentile(seconds, [50, 90, 99]).tolist())
+        mean = float(seconds.mean())
+        p50, p90, p99 = np.percentile(seconds, [50, 90, 99], overwrite_input=True).tolist()  # of its own copy
+        return cls(len(seconds), mean, p50, p90, p99)
 
 
 class Loss(Struct):
@@ -57,9 +52,8 @@ class Totals(Struct, kw_only=True):
 
 def losses_by_cause(cause: Ints, tokens: Ints, cost: Floats | None) -> dict[str, Loss]:
     """Dearest first."""
-    counts, lost, costs = (
-        np.bincount(cause, weights).tolist() for weights in (None, tokens, tokens if cost is None else cost)
-    )
+    counts, lost = np.bincount(cause).tolist(), np.bincount(cause, tokens).tolist()
+    costs = lost if cost is None else np.bincount(cause, cost).tolist()
     order = sorted(np.flatnonzero(counts).tolist(), key=lambda code: -costs[code])
     return {
         _core.CAUSES[code]: Loss(counts[code], int(lost[code]), None if cost is None else costs[code]) for code in order

@@ -10,6 +10,11 @@ from msgspec import Meta, Struct, field, structs
 from sim.errors import FieldError, InputError, shown
 from sim.files import merged, read_toml, typed
 from sim.model.config import find_shape
+from sim.prompt.edits import KEEPS, Keeps, Normalizations
+from sim.prompt.edits.edit import Edit
+from sim.prompt.edits.markers import AS_LOGGED, PlaceMarkers, Places
+from sim.prompt.edits.ttl import LongMarkers, SetTtl
+from sim.rules import Catalog
 from sim.units import Capacity, Count, Duration, Rate
 
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
@@ -24,23 +29,39 @@ class Policy(Settings, frozen=True):
 
     ttl: Duration | None = None
     long_markers: Annotated[int, Meta(ge=0, le=100)] | None = None
-    markers: str | None = None
+    markers: Places | None = None
     keep_alive: Duration | None = None
     ping: Literal["last", "head"] | None = None
     hold_bursts: bool | None = None
     prewarm: bool | None = None
-    keep: str | None = None
+    keep: Keeps | None = None
 
     def __or__(self, other: "Policy") -> "Policy":
         """With what `other` sets laid over it."""
-        ours, theirs = ({name: getattr(p, name) for name in Policy.__struct_fields__} for p in (self, other))
+        values = self.settings()
         if other.ttl is not None:
-            ours["long_markers"] = None
-        return Policy(**ours | {name: value for name, value in theirs.items() if value is not None})
+            values.pop("long_markers", None)
+        return Policy(**values | other.settings())
+
+    def settings(self) -> dict[str, Any]:
+        """The keys of a policy that this one sets."""
+        return {key: getattr(self, key) for key in Policy.__struct_fields__ if getattr(self, key) is not None}
+
+    def edits(self) -> list[Edit]:
+        """What it does to each request, in the order in which that is done."""
+        edits: list[Edit] = [edit for edit in KEEPS if edit in (self.keep or ())]
+        places = None if self.markers == AS_LOGGED else self.markers
+        if places is not None:
+            edits.append(PlaceMarkers(places))
+        if self.long_markers is not None:
+            edits.append(LongMarkers(self.long_markers, places))
+        elif self.ttl is not None:
+            edits.append(SetTtl(self.ttl))
+        return edits
 
 
 class Client(Policy, frozen=True):
-    normalize: str | None = None
+    normalize: Normalizations | None = None
 
 
 class Cache(Settings, frozen=True):
@@ -87,7 +108,7 @@ class Logs(Settings, frozen=True):
     warm_start: bool = True
     carry_misses: bool = True
     survival: Annotated[float, Meta(ge=0, le=1)] | None = None
-    start_spread: Duration | None = None
+    start_spread: Duration = Duration(3600)
     seed: int = 0
 
 
@@ -113,6 +134,9 @@ class Scenario(Settings, frozen=True):
     prices: dict[str, Price] = {}
     gpu_prices: dict[str, Dollars] = {}
     aliases: dict[str, str] = {}
+
+    def catalog(self) -> Catalog:
+        return Catalog(self.model, self.rules, self.aliases)
 
     def reading(self) -> tuple[object, ...]:
         """The settings that are compiled into a trace when it is read."""
@@ -172,7 +196,8 @@ def _checked(values: dict[str, Any], source: str) -> dict[str, Any]:
     except FieldError as error:
         unknown = error.problem == "is not a known field"
         close = difflib.get_close_matches(error.field, list(_keys()), 1, 0.5) if unknown else []
-        raise InputError(f"{source}: {error}" + "".join(f"; did you mean {key}?" for key in close)) from None
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise InputError(f"{source}: {error}{hint}") from None
     return values
 
 

@@ -2,12 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta
 
 from sim.errors import InputError, shown
 
 MICROS = 1_000_000
 MAX_TOKENS = 100_000_000  # in one prompt or one reply
+
+# The limits on what a log's fields can hold.
+Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+Seconds = Annotated[float, Meta(ge=0, le=1e7)]
+Name = Annotated[str, Meta(max_length=2048)]
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hr": 3600, "d": 86400}
 _COUNTS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9}
@@ -90,7 +97,7 @@ def decode_unit(kind: Any, value: object) -> Any:
 
 
 def parse_option(kind: type[Unit], value: object, option: str) -> Unit:
-    """Raises InputError."""
+    """An option's value as one of the types above. Raises InputError."""
     try:
         return kind.parse(value)
     except ValueError as error:

@@ -32,6 +32,14 @@ def native_traces(draw):
 
 
 @st.composite
+def long_traces(draw):
+    """The same after a head of many blocks, so that a converted line extends an earlier one."""
+    head = [{"id": f"h{n}", "tokens": 150, "tier": "system"} for n in range(9)]
+    marked = draw(st.sampled_from([head, [*head[:-1], head[-1] | {"cache": "1h"}]]))
+    return [line | {"blocks": marked + line["blocks"]} for line in draw(native_traces())]
+
+
+@st.composite
 def hash_traces(draw):
     lines, earlier, time = [], [], 0
     for _ in range(draw(st.integers(1, 20))):

@@ -82,6 +82,17 @@ def causes(result):
     return result.requests()["cause"].to_pylist()
 
 
+def contents(trace):
+    """All that a trace says of its requests, as values that can be compared."""
+    columns = {name: column.tolist() for name, column in trace.requests.columns().items()}
+    tips, _ = columns.pop("tip"), columns.pop("first_marker")
+    for label in ("session", "route", "scope", "region", "speed"):
+        columns[label] = list(map(trace.name, columns[label]))
+    blocks = [trace.tree.blocks(tip).tolist() for tip in tips]
+    changes = {name: column.tolist() for name, column in trace.changes.columns().items()}
+    return columns, blocks, list(map(trace.markers_of, range(len(trace)))), changes, len(trace.tree)
+
+
 def assumed(result):
     return " ".join(result.summary.assumptions)
 

@@ -5,7 +5,7 @@ from itertools import combinations, product
 
 import pytest
 from apps import FAULTS, chat_log, tool
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from logs import usage
 from strategies import native_traces, policies
@@ -168,8 +168,9 @@ def small_applications(draw):
 
 @settings(max_examples=settings().max_examples // 10)
 @given(small_applications())
+@example([native(5000 * n, ("s", 11_000), (n, 600)) for n in range(3)])  # it takes markers, an hour and pings together
 def test_advice_is_within_five_percent_of_the_best_of_every_policy(lines):
-    found, what_if = advise(lines), WhatIf(run(lines).trace)
+    found, what_if = advise(lines), WhatIf(run(lines).trace, sim.Scenario())
     placements = [",".join(places) for count in (1, 2, 3) for places in combinations(("1", "2", "-2", "last"), count)]
     pings = [
         [f"client.keep_alive={wait}", f"client.ping={at}"]
@@ -181,7 +182,7 @@ def test_advice_is_within_five_percent_of_the_best_of_every_policy(lines):
         for markers, long, ping in product(["none", *placements], range(4), [[], *pings])
         if long <= markers.count(",") + 1
     )
-    best = min(what_if.run(sim.Scenario.load(set=policy)).ledger.cost().sum() for policy in every)
+    best = min(what_if.simulate(sim.Scenario.load(set=policy)).ledger.cost().sum() for policy in every)
     assert min([found.baseline.cost, *(line.cost for line in found.advice)]) <= 1.05 * best
 
 

@@ -11,6 +11,7 @@ from test_step_model import CONFIG, LLAMA
 
 import sim
 from sim.latency import fitting
+from sim.latency.first_token import hosted_curve
 from sim.latency.profile import Overhead, load_profile
 
 SIZES = [(0, 100), (0, 2000), (0, 16_000), (8000, 50), (8000, 3000), (30_000, 500), (0, 40_000)]
@@ -37,7 +38,7 @@ def test_kernels_to_a_profile_that_a_run_uses(tmp_path):
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["profile"]["errors"].keys() == {"attention", "matrix products"}
     lines = [native(time, ("a", 4000, "5m"), (time, 20)) for time in (0, 250)]
-    miss, hit = run(lines, profile=str(tmp_path / "profile.json")).replay.ttft_s
+    miss, hit = run(lines, profile=str(tmp_path / "profile.json")).simulation.ttft_s
     assert miss > hit > 0
 
 
@@ -82,7 +83,9 @@ def test_a_hosted_trace_with_an_outlier(tmp_path):
     ]
     (path := tmp_path / "calls.jsonl").write_text(jsonl([*lines, lines[1] | {"ttft_s": 30}]))
     profile = sim.calibrate_from(path).profile
-    assert [profile.ttft_s(100_000, read) for read in (0, 100_000)] == pytest.approx([4.9, 1.0], rel=0.05)
+    assert [hosted_curve(profile).seconds(100_000, read) for read in (0, 100_000)] == pytest.approx(
+        [4.9, 1.0], rel=0.05
+    )
 
 
 def test_a_table_as_a_spreadsheet_saves_it(tmp_path):

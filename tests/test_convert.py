@@ -4,9 +4,10 @@ import json
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from logs import FILES, SECRET
-from strategies import hash_traces, native_traces
-from support import DATA, ROOT, command, jsonl, native, needs_data, reads, run, run_bytes
+from strategies import hash_traces, long_traces, native_traces
+from support import DATA, command, jsonl, native, needs_data, reads, run, run_bytes
 
 import sim
 
@@ -32,7 +33,7 @@ def test_every_format_replays_alike_and_leaks_nothing(name):
     assert b"123456789012" not in converted(original)
 
 
-@given(native_traces() | hash_traces())
+@given(native_traces() | hash_traces() | long_traces())
 def test_any_trace_replays_alike(lines):
     assert_replays_alike(run(lines))
 
@@ -64,12 +65,6 @@ def test_a_model_or_alias_given_at_conversion_is_kept():
         assert run_bytes(converted(original)).summary.cost == original.summary.cost
 
 
-def test_a_trace_from_the_first_release_opens_whole():
-    result = sim.run(ROOT / "tests/stored/trace-v1.jsonl")
-    assert sorted(reads(result)) == [0, 0, 0, 5000, 5000, 5120]
-    assert "not used" not in " ".join(result.summary.assumptions)
-
-
 def test_only_files_with_one_key_share_prefixes():
     first, second = (run([native(time, ("a", 5000, "5m"))]) for time in (0, 9))
     for keys, read in ((("k", "k"), 5000), (("k", "l"), 0), ((None, None), 0)):
@@ -98,3 +93,65 @@ def test_the_command_compresses_and_never_overwrites_its_input(tmp_path):
     assert sim.run(out).requests() == sim.run(log).requests()
     assert command("convert", log, "--out", log).returncode == 2
     assert log.read_text() == data
+
+
+def one_conversation(calls):
+    rows = (f"{9 * n},s,3,{2000 + 50 * n if n else 0},{50 if n else 2050}\n" for n in range(calls))
+    return run_bytes("time,session,input_tokens,cache_read,cache_write\n" + "".join(rows))
+
+
+def test_a_long_conversation_grows_no_faster_than_its_calls():
+    short, long = (len(converted(one_conversation(calls))) for calls in (400, 4000))
+    assert long < 10.5 * short
+    assert_replays_alike(one_conversation(400))
+
+
+@given(long_traces(), st.randoms(use_true_random=False))
+def test_lines_that_extend_others_can_come_in_any_order(lines, random):
+    original = run([line | {"time": line["time"] + n / 1000} for n, line in enumerate(lines)])
+    written = list(sim.to_native(original.trace))
+    random.shuffle(written)
+    assert run_bytes(b"".join(written)).requests().drop_columns(NAMES) == original.requests().drop_columns(NAMES)
+
+
+def test_a_file_can_be_split_but_not_cut(tmp_path):
+    original = one_conversation(30)
+    lines = list(sim.to_native(original.trace))
+    (tmp_path / "a.jsonl").write_bytes(b"".join(lines[20:]))
+    with pytest.raises(sim.InputError, match=r"a\.jsonl, line 1: extends: .* is missing"):
+        sim.run(tmp_path)
+    (tmp_path / "b.jsonl").write_bytes(b"".join(lines[:20]))
+    assert reads(sim.run(tmp_path)) == reads(original)
+
+
+def test_whole_prompts_stand_alone_and_are_version_1():
+    lines = list(sim.to_native(one_conversation(30).trace, whole_prompts=True))
+    assert run_bytes(lines[-1]).summary.prompt_tokens == 2000 + 50 * 30 + 3
+    assert not {"native_version", "id", "extends"} & json.loads(lines[-1]).keys()
+
+
+FIRST_LINE = native(0, ("a", 2000), ("b", 500, "5m"), native_version=2, id="x")
+EXTENDS = {"native_version": 2, "prompt_tokens": 2100, "extends": {"id": "x", "blocks": 1}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"extends": {"id": "x", "blocks": 3}}, "extends: that line has fewer blocks"),
+        ({"scope": "other"}, "extends: .* another model or workspace"),
+        ({"extends": {"id": "x", "blocks": 1, "cache": {"2": "5m"}}}, "extends.cache: expected the numbers"),
+        ({"extends": {"id": "x", "blocks": 1, "cache": {"1": "2h"}}}, "extends.cache: expected 5m or 1h"),
+        ({"extends": {"id": "y", "blocks": 1}, "id": "y"}, "extends: .* is missing"),
+        ({"prompt_tokens": None}, "prompt_tokens: is missing"),
+        ({"native_version": 3}, "native_version: 3 is from a later release"),
+    ],
+)
+def test_a_line_that_cannot_extend_another_is_named(fields, message):
+    with pytest.raises(sim.InputError, match=f"line 2: {message}"):
+        run([FIRST_LINE, native(9, ("c", 100), **EXTENDS | fields)])
+
+
+def test_in_version_1_the_new_names_are_the_users_own():
+    result = run([native(time, ("a", 2000, "5m"), id=time, extends="the last") for time in (0, 9)])
+    assert reads(result) == [0, 2000]
+    assert "not used: 'extends', 'id'" in " ".join(result.summary.assumptions)

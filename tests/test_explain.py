@@ -22,7 +22,7 @@ from support import (
 )
 
 import sim
-from sim.prompt.bodies.pieces import Source
+from sim.prompt.bodies.pieces import BlockText
 from sim.studies.explain.difference import difference
 
 PLACES = {
@@ -106,7 +106,7 @@ def test_compaction():
     ],
 )
 def test_kinds_of_text_change(old, new, kind, character):
-    found = difference(*(Source("system", "system text", text.encode()) for text in (old, new)))
+    found = difference(*(BlockText("system", "system text", text.encode()) for text in (old, new)))
     assert (found.kind, found.character) == (kind, character)
 
 

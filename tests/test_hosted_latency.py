@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from support import DATA, native, needs_data, run
 
+from sim.latency.first_token import hosted_curve
 from sim.latency.profile import hosted_profiles
 
 
 def ttfts(model, tokens, *settings):
     lines = [native(time, ("S", tokens, "5m"), (time, 20), output_tokens=100) for time in (0, 100)]
-    return run(lines, *settings, model=model).replay
+    return run(lines, *settings, model=model).simulation
 
 
 def table(name):
@@ -30,7 +31,7 @@ def test_the_plain_model():
     settings = ["latency.prefill_tokens_per_s=2k", "latency.overhead_s=0.5", "latency.output_tokens_per_s=25"]
     replay = ttfts("claude-sonnet-4-6", 12_000, *settings)
     assert replay.ttft_s == pytest.approx([6.51, 0.51])
-    assert replay.total_s == pytest.approx([10.51, 4.51])
+    assert replay.total_s() == pytest.approx([10.51, 4.51])
 
 
 @needs_data
@@ -38,7 +39,7 @@ def test_profiles_equal_epochs_fits():
     for row in table("hosted_api_epoch_fits.csv"):
         profile = hosted_profiles()[row["model"].lower().replace(" ", "-")]
         alpha, beta, gamma = (float(row[key]) for key in ("alpha_s", "beta_s_per_mtok", "gamma_s_per_mtok2"))
-        assert profile.ttft_s(500_000, 0) == pytest.approx(alpha + beta / 2 + gamma / 4)
+        assert hosted_curve(profile).seconds(500_000, 0) == pytest.approx(alpha + beta / 2 + gamma / 4)
 
 
 @needs_data
@@ -48,5 +49,8 @@ def test_the_read_time_is_the_best_fit_to_the_cached_samples():
     read, new, seconds = (
         np.array([float(row[key]) for row in rows]) for key in ("cached_tokens", "new_tokens", "ttft_s")
     )
-    errors = [np.abs(profile.ttft_s(read + new, read) + more * read / 1e6 - seconds).mean() for more in (-0.2, 0, 0.2)]
+    errors = [
+        np.abs(hosted_curve(profile).seconds(read + new, read) + more * read / 1e6 - seconds).mean()
+        for more in (-0.2, 0, 0.2)
+    ]
     assert np.argmin(errors) == 1

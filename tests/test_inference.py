@@ -1,7 +1,8 @@
 """Logs with usage and no prompts, and what a log's own counters may add to the rules."""
 
+import naive_inference
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from logs import FIRST, usage
 from support import SONNET, assumed, causes, counters, logged, reads, run
@@ -104,3 +105,37 @@ def test_no_replay_reads_more_than_the_log_did_unless_something_changed(calls):
         assert (
             read + written + plain == recorded["cache_read_input_tokens"] + recorded["cache_creation_input_tokens"] + 3
         )
+
+
+COUNTED_CALLS = st.tuples(
+    st.sampled_from([0, 1, 400, 4000]),
+    st.sampled_from(["a", "b", "c", None]),
+    st.sampled_from("xy"),
+    SIZES,
+    SIZES,
+    st.sampled_from([0, 0.5, 1]),
+)
+
+
+@settings(max_examples=5 * settings().max_examples)
+@given(st.lists(COUNTED_CALLS, min_size=1, max_size=14))
+def test_inference_equals_the_naive_one(drawn):
+    calls, time = [], 0
+    for gap, session, route, read, written, long_share in drawn:
+        time += gap
+        calls.append(naive_inference.Call(time, session, route, read, written, int(written * long_share)))
+    lines = [
+        {"time": c.time, "session": c.session, "route": c.route, "usage": usage(c.read, c.written, long=c.long)}
+        for c in calls
+    ]
+    trace = run(lines).trace
+    tree, tips = trace.tree, trace.requests.tip
+    prompts = naive_inference.infer(calls)
+
+    def shared_tokens(first, second):
+        return max(map(tree.end, set(tree.nodes(tips[first])) & set(tree.nodes(tips[second]))), default=0)
+
+    for number, prompt in enumerate(prompts):
+        markers = [(tree.end(tree.ancestor(tips[number], depth)), long) for depth, long in trace.markers_of(number)]
+        assert (markers, trace.requests.opens[number]) == (prompt.markers(), prompt.opens)
+        assert [shared_tokens(number, n) for n in range(number)] == [prompt.shares(p) for p in prompts[:number]]

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -12,7 +13,7 @@ from support import MARK, assumed, counters, jsonl, logged, native, run, run_byt
 from xopen import xopen
 
 import sim
-from sim.trace.io.times import parse_time
+from sim.trace.io.times import Time, parse_time
 
 NATIVE = [native(10 * n, ('é]}\\"', 2000, "5m"), (n, 20), route="chat") for n in range(3)]
 LOG = [
@@ -179,7 +180,15 @@ def test_nesting_up_to_the_limit_is_read():
     ],
 )
 def test_spellings_of_one_time(spelling):
-    assert parse_time(spelling, "time") == (1787475600_000_000, True)
+    assert parse_time(spelling, "time") == Time(1787475600_000_000, True)
+
+
+@given(
+    st.datetimes(datetime(2020, 1, 1), datetime(2030, 1, 1)),
+    st.sampled_from(["%Y/%m/%d %H:%M:%S.%f", "%d %b %Y %I:%M:%S.%f %p", "%b %d %Y %H:%M:%S.%f +00:00"]),
+)
+def test_another_spelling_keeps_its_minutes_and_seconds(date, spelling):
+    assert parse_time(date.strftime(spelling), "time") == parse_time(date.isoformat(), "time")
 
 
 @pytest.mark.parametrize("spelling", ["09:00", "August", "2026-08-23 09:00 XYZT", "", "0001-01-01", 1e18])

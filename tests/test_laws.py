@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from strategies import hash_traces, native_traces
-from support import causes, counters, native, reads, run, run_bytes
+from support import causes, contents, counters, native, reads, run, run_bytes
 
 CAPACITIES = st.sampled_from([None, None, 0, 1500, 3000, 5000, 9000])
 RATES = st.sampled_from([8.0, 1000.0, float("inf")])
@@ -22,8 +22,8 @@ def short_lookback(tmp_path_factory):
 
 
 def outcomes(result):
-    found = result.replay.outcomes
-    columns = (found[name].tolist() for name in ("read", "written_short", "written_long"))
+    found = result.simulation.outcomes
+    columns = (getattr(found, name).tolist() for name in ("read", "written_short", "written_long"))
     return list(zip(*columns, causes(result), strict=True))
 
 
@@ -35,7 +35,7 @@ def limits(rate, capacity):
 @given(native_traces(), RATES, CAPACITIES, st.sampled_from(["prefix", "prefix", "block"]))
 def test_marker_cache_equals_the_naive_one(short_lookback, lines, rate, capacity, scope):
     result = run(lines, *limits(rate, capacity), f"cache.minimum_scope={scope}", rules=short_lookback)
-    changes = result.trace.changes[["request", "predecessor"]].tolist()
+    changes = zip(result.trace.changes.request.tolist(), result.trace.changes.predecessor.tolist(), strict=True)
     sessions = [line.get("session") if naive_cache.is_marked(line) else None for line in lines]
     similar = {n: earlier for n, earlier in changes if not sessions[n] or sessions[n] not in sessions[:n]}
     assert outcomes(result) == naive_cache.replay_markers(lines, 1024, 2, rate, scope == "block", capacity, similar)
@@ -59,7 +59,7 @@ def test_counters_sum_to_the_prompt(lines, rate, capacity):
 def test_nothing_is_read_before_it_was_written(lines, rate, capacity):
     lines = [line | {"session": None} for line in lines]
     result = run(lines, *limits(rate, capacity))
-    rows = list(zip(lines, counters(result), result.replay.ttft_s, strict=True))
+    rows = list(zip(lines, counters(result), result.simulation.ttft_s, strict=True))
 
     def prefix(line, tokens):
         blocks = line["blocks"]
@@ -106,4 +106,4 @@ def test_plain_mooncake_lines_read_as_any_others_do(lines, data):
     spellings = [json.dumps, lambda line: json.dumps(line, separators=",:"), lambda line: json.dumps(line | {"x": 1})]
     mixed = "".join(data.draw(st.sampled_from(spellings))(line) + "\n" for line in lines)
     general = "".join(json.dumps(line, sort_keys=True) + "\n" for line in lines)
-    assert (run_bytes(mixed).trace.requests == run_bytes(general).trace.requests).all()
+    assert contents(run_bytes(mixed).trace) == contents(run_bytes(general).trace)

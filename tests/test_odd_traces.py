@@ -13,7 +13,7 @@ from rich.console import Console
 from support import SONNET, trace_file
 
 import sim
-from sim.hosted.rewriting import KEEPS
+from sim.prompt.edits import KEEPS
 from sim.report.terminal import print_page
 from sim.studies.advise.series import advise_series
 from sim.studies.explain.series import explain_series
@@ -49,7 +49,10 @@ LABELS = st.fixed_dictionaries(
 )
 TRACES = st.lists(st.builds(dict.__or__, PROMPTS, LABELS), min_size=1, max_size=6)
 STUDIES = {
-    "hosted_run": (sim.run, [f"client.keep={','.join(KEEPS)}", "client.keep_alive=10m", "client.hold_bursts=true"]),
+    "hosted_run": (
+        sim.run,
+        [f"client.keep={','.join(map(str, KEEPS))}", "client.keep_alive=10m", "client.hold_bursts=true"],
+    ),
     "fleet_run": (sim.run, ["fleet.replicas=2", "fleet.traffic_scale=1.5", "fleet.spread_arrivals=true"]),
     "explain": (sim.explain, []),
     "advise": (sim.advise, []),

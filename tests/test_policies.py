@@ -20,7 +20,7 @@ def cost(result):
 def test_a_ttl_for_each_marker():
     result = run(CHAT, "client.long_markers=1")
     assert reads(result) == [0, 2000, 2000]
-    assert result.replay.outcomes["written_long"].tolist() == [2000, 0, 0]
+    assert result.simulation.outcomes.written_long.tolist() == [2000, 0, 0]
 
 
 def test_a_route_has_a_policy_of_its_own():
@@ -81,7 +81,7 @@ def test_a_held_burst_reads_and_waits():
     lines = [native(0.5 * n, ("a", 2000, "5m"), (n, 100)) for n in range(3)]
     result = run(lines, SLOW, "client.hold_bursts=true")
     assert reads(result) == [0, 2000, 2000]
-    assert result.replay.ttft_s == pytest.approx([2.1, 1.7, 1.2])
+    assert result.simulation.ttft_s == pytest.approx([2.1, 1.7, 1.2])
     assert reads(run(lines, SLOW, "client.hold_bursts=true", model="gemini-2.5-flash")) == [
         0,
         0,
@@ -94,9 +94,9 @@ def test_a_prewarmed_burst_waits_for_the_head_alone():
     lines = [native(0.5 * n, ("a", 2000, "5m"), (n, 3000)) for n in range(3)]
     result = run(lines, SLOW, "client.prewarm=true")
     assert counters(result) == [(2000, 0, 3000)] * 3
-    assert result.replay.ttft_s == pytest.approx([5.008, 4.508, 4.008])
+    assert result.simulation.ttft_s == pytest.approx([5.008, 4.508, 4.008])
     assert result.summary.bill.pings == pytest.approx((2000 * 3.75 + 8 * 3) / 1e6)
-    assert run(lines, SLOW, "client.hold_bursts=true").replay.ttft_s == pytest.approx([5, 7.5, 7])
+    assert run(lines, SLOW, "client.hold_bursts=true").simulation.ttft_s == pytest.approx([5, 7.5, 7])
 
 
 def test_a_prewarmed_request_waits_for_no_other_request():

@@ -130,7 +130,7 @@ def test_a_proxy_capture_leaves_out_other_endpoints_and_errors():
 
 def test_litellm_times_the_first_token_of_streams_only():
     whole = logs.LITELLM[1] | {"completionStartTime": logs.LITELLM[1]["endTime"]}
-    assert run([logs.LITELLM[0], whole]).trace.requests["recorded_ttft_us"].tolist() == [1_500_000, -1]
+    assert run([logs.LITELLM[0], whole]).trace.requests.recorded_ttft_us.tolist() == [1_500_000, -1]
 
 
 CUT = "abc... (litellm_truncated skipped 4000 chars) ...xyz"
@@ -199,7 +199,7 @@ def test_a_usage_table_in_parquet():
     parquet.write_table(pa.table(columns), file := io.BytesIO())
     result, plain = run_bytes(file.getvalue()), run_bytes(logs.USAGE_TABLE)
     assert result.requests() == plain.requests()
-    assert result.trace.requests["time_us"][0] == T0 * 10**6
+    assert result.trace.requests.time_us[0] == T0 * 10**6
 
 
 @pytest.mark.parametrize(

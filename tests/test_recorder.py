@@ -11,7 +11,7 @@ import anthropic
 import openai
 import pytest
 from logs import FIRST, SECRET, usage
-from support import SONNET, causes, reads
+from support import MARK, SONNET, causes, reads, text, user
 
 import sim
 from sim.recorder.exchange import LineMaker
@@ -144,7 +144,7 @@ def test_calls_are_recorded_and_unchanged(options, path, kind, call, read, strea
     assert reads(result) == [0, read]
     assert (result.summary.prompt_tokens, result.summary.output_tokens) == (10_006, 200)
     assert result.requests()["route"].to_pylist() == ["chat"] * 2
-    ttfts = result.trace.requests["recorded_ttft_us"]
+    ttfts = result.trace.requests.recorded_ttft_us
     assert (ttfts >= PREFILL_S * 1e6).all() if stream else (ttfts == -1).all()
 
 
@@ -192,3 +192,27 @@ def test_set_up_errors_come_at_once(options, path):
         sim.record(anthropic.Anthropic(**options), path / "no" / "folder")
     with pytest.raises(sim.InputError, match="expected a client"):
         sim.record(object(), path)
+
+
+def converse(client, turns):
+    for turn in turns:
+        ask(client, messages=[*(user(text(f"{n} ", 80)) for n in range(turn)), user(text(f"{turn} ", 80, **MARK))])
+    sim.flush_recordings()
+
+
+def test_a_long_conversation_grows_no_faster_than_its_calls(options, path):
+    converse(sim.record(anthropic.Anthropic(**options), path), range(60))
+    lines = path.read_text().splitlines()
+    assert len(lines[-1]) < 1.1 * len(lines[12])
+    trace = replayed(path).trace
+    assert [trace.markers_of(n) for n in range(60)] == [[(n + 1, False)] for n in range(60)]
+    assert trace.tree.ancestor(trace.requests.tip[-1], 30) == trace.requests.tip[29]
+
+
+@pytest.mark.parametrize("rotate", [lambda path: path.rename(path.with_suffix(".1")), lambda path: path.write_text("")])
+def test_a_file_that_was_rotated_stands_alone(options, path, rotate):
+    client = sim.record(anthropic.Anthropic(**options), path)
+    converse(client, range(10, 13))
+    rotate(path)
+    converse(client, range(13, 16))
+    assert replayed(path).summary.requests == 3

@@ -127,7 +127,7 @@ def test_a_prefix_keeps_its_first_size_in_any_order_of_lines():
     ],
 )
 def test_figures_by_model(model, minimum, keeps_thinking, newer_tokenizer):
-    rules = Catalog(sim.Scenario()).model(model).rules
+    rules = Catalog().model(model).rules
     assert (rules.minimum_tokens, rules.keeps_thinking) == (minimum, keeps_thinking)
     assert (rules.token_scale > 1.3) == newer_tokenizer
     assert not rules.minimum_is_assumed

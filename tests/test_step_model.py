@@ -131,7 +131,7 @@ def test_more_work_never_takes_less_time(name):
 def test_a_run_outside_a_profiles_range_says_so():
     lines = [native(time, ("a", 8000, "5m"), (time, 50)) for time in (0, 100)]
     result = run(lines, profile="h100")
-    assert result.replay.ttft_s[0] > 5 * result.replay.ttft_s[1]
+    assert result.simulation.ttft_s[0] > 5 * result.simulation.ttft_s[1]
     assert "extrapolated for 1 request outside the range of h100" in assumed(result)
     assert "extrapolated" not in assumed(run(lines, profile="rtx-pro-6000"))
 

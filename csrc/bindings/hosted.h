@@ -1,83 +1,225 @@
-// A provider's cache.
+// A provider, and a replay on one.
 #pragma once
 
-#include "hosted/hosted_cache.h"
+#include <limits>
+
+#include "bindings/latency.h"
 #include "bindings/support.h"
+#include "hosted/replay.h"
 
 namespace sim::bindings {
 
-// A HostedCache with the arrays that it points into.
-struct BoundCache {
-    Array<Request> requests;
-    Array<Marker> markers;
-    Array<Outcome> outcomes;
-    HostedCache cache;
-    std::vector<bool> admitted;
+Rules make_rules(Tokens minimum_tokens, Tokens step_tokens, Micros short_ttl_us, Micros long_ttl_us, int32_t lookback,
+                 bool minimum_per_block) {
+    require(step_tokens > 0, "step must be positive");
+    return {minimum_tokens, step_tokens, short_ttl_us, long_ttl_us, lookback, minimum_per_block};
+}
 
-    BoundCache(const PrefixTree& tree, const Array<Rules>& rules, Array<Request> requests_, Array<Marker> markers_,
-               const Array<Change>& changes, Tokens capacity)
-        : requests(std::move(requests_)),
-          markers(std::move(markers_)),
-          outcomes(requests.size()),
-          cache(tree, copied(rules), requests.data(), markers.data(), copied(changes), outcomes.mutable_data(),
-                capacity),
-          admitted(requests.size()) {
-        std::fill_n(outcomes.mutable_data(), outcomes.size(), Outcome{});
-        for (const Change* c = changes.data(); c != changes.data() + changes.size(); ++c)
-            require(c->predecessor >= 0 && c->predecessor < requests.size() && c->cause < kCauseCount, "not a change");
-        require(capacity >= 0, "negative capacity");
-        for (py::ssize_t i = 0; i < rules.size(); ++i) require(rules.data()[i].step > 0, "step must be positive");
-        for (py::ssize_t i = 0; i < requests.size(); ++i) {
-            const Request& r = requests.data()[i];
-            require(tree.contains(r.tip), "not a node of this tree");
-            require(r.by_prefix || !tree.block_tokens(r.tip), "hashes are matched by prefix");
-            require(r.survival >= 0 && r.survival <= 1 && r.sure_tokens >= 0 && r.gain_from >= r.sure_tokens,
-                    "not a share of a read");
-            require(r.rules >= 0 && r.rules < rules.size(), "no such rules");
-            require(r.first_marker >= 0 && r.marker_count >= 0 && r.first_marker + r.marker_count <= markers.size(),
-                    "no such markers");
-            int32_t depth = r.by_prefix ? -1 : 0;
-            for (int32_t m = 0; m < r.marker_count; ++m) {
-                const int32_t next = markers.data()[r.first_marker + m].depth;
-                require(next > depth && next <= r.tip.depth, "markers must ascend within the prompt");
-                depth = next;
-            }
-        }
+// Time to first token
+
+struct BoundFirstToken {
+    FirstTokenTime seconds;
+};
+
+BoundFirstToken on_curve(double overhead_s, double prefill_s, double attention_s, double read_s) {
+    return {HostedCurve{overhead_s, prefill_s, attention_s, read_s}};
+}
+
+BoundFirstToken on_device(const StepModel& steps, double overhead_s) {
+    const auto kept = std::make_shared<const StepModel>(steps);
+    return {
+        [=](double prompt, double read) { return overhead_s + uniform_step_s(kept.get(), read, prompt - read, 1); }};
+}
+
+// One request at a time
+
+// A provider's answer, with the request that it will be told of again when the response starts.
+struct BoundAnswer {
+    const Provider* provider;
+    std::vector<Marker> markers;
+    Request request;
+    Tokens read;
+    Written written;
+
+    const Prompt& load(Prompt& prompt) {
+        request.markers = {markers.data(), int32_t(markers.size())};
+        return prompt.load(request);
     }
 };
 
-void bind_hosted(py::module_& m) {
-    PYBIND11_NUMPY_DTYPE(Rules, minimum, step, short_ttl, long_ttl, lookback, minimum_per_block);
-    PYBIND11_NUMPY_DTYPE(Marker, depth, is_long);
-    PYBIND11_NUMPY_DTYPE(Request, tip, prompt_tokens, warm_tokens, sure_tokens, gain_from, survival, first_marker,
-                         marker_count, rules, by_prefix, refused);
-    PYBIND11_NUMPY_DTYPE(Outcome, read, written_short, written_long, lost, lost_short, lost_long, cause);
-    m.attr("RULES") = py::dtype::of<Rules>();
-    m.attr("MARKER") = py::dtype::of<Marker>();
-    m.attr("REQUEST") = py::dtype::of<Request>();
-    m.attr("CAUSES") = py::tuple(py::cast(std::vector<const char*>(kCauseNames, kCauseNames + kCauseCount)));
+BoundAnswer answer(Provider& provider, int64_t tip, Tokens prompt_tokens,
+                   const std::vector<std::pair<int32_t, bool>>& markers, const Rules& rules, bool by_prefix,
+                   Micros now) {
+    const PrefixTree& tree = provider.tree();
+    BoundAnswer bound{&provider, {}, {unpack(tree, tip), prompt_tokens, {}, rules, by_prefix}, 0, {}};
+    for (const auto& [depth, is_long] : markers) bound.markers.push_back({depth, is_long});
+    require(prompt_tokens >= 0, "negative size");
+    require(by_prefix || !tree.block_tokens(bound.request.tip), "hashes are matched by prefix");
+    check_markers({bound.markers.data(), int32_t(markers.size())}, bound.request.tip, by_prefix);
+    Prompt prompt(tree);
+    const Answer answered = provider.answer(bound.load(prompt), now);
+    bound.read = answered.found.read;
+    bound.written = answered.written;
+    return bound;
+}
 
-    py::class_<BoundCache>(m, "HostedCache")
-        .def(py::init<const PrefixTree&, const Array<Rules>&, Array<Request>, Array<Marker>, const Array<Change>&,
-                      Tokens>(),
-             py::keep_alive<1, 2>())
-        .def("admit",
-             [](BoundCache& self, size_t index, Micros now) {
-                 require(index < self.admitted.size() && !self.admitted[index], "not a request that is still to come");
-                 self.admitted[index] = true;
-                 return self.cache.admit(index, now);
-             })
-        .def("racing",
-             [](BoundCache& self, size_t index, Micros now) {
-                 require(index < self.admitted.size(), "no such request");
-                 return self.cache.racing(index, now);
-             })
-        .def("publish",
-             [](BoundCache& self, size_t index) {
-                 require(index < self.admitted.size() && self.admitted[index], "that request has not arrived");
-                 if (!self.requests.data()[index].refused) self.cache.publish(index);
-             })
-        .def_readonly("outcomes", &BoundCache::outcomes);
+void start_response(Provider& provider, BoundAnswer& answer) {
+    require(answer.provider == &provider, "another provider gave that answer");
+    Prompt prompt(provider.tree());
+    provider.start_response(answer.load(prompt));
+}
+
+// A trace
+
+void check_models(const Requests& requests, size_t models) {
+    for (int32_t i = 0; i < requests.count; ++i) require(size_t(requests.model[i]) < models, "no such model");
+}
+
+Replay::Log checked_log(const PrefixTree& tree, const py::object& requests, const py::array_t<Marker>& markers,
+                        const py::object& evidence, double survival) {
+    require(survival >= 0 && survival <= 1, "not a share");
+    const Table table(evidence);
+    Replay::Log log;
+    log.requests = checked_requests(tree, requests, markers);
+    require(table.rows() == log.requests.count, "evidence for each request");
+    log.evidence.warm_tokens = table.column<int32_t>("warm_tokens");
+    log.evidence.confirmed_tokens = table.column<int32_t>("confirmed_tokens");
+    log.evidence.gained_from = table.column<int32_t>("gained_from");
+    log.evidence.survival = survival;
+    log.answered_within_us = table.column<Micros>("answered_within_us");
+    for (int32_t i = 0; i < table.rows(); ++i) {
+        const int32_t confirmed = log.evidence.confirmed_tokens[i];
+        require(confirmed >= 0 && log.evidence.gained_from[i] >= confirmed && log.answered_within_us[i] >= 0,
+                "not evidence");
+    }
+    return log;
+}
+
+std::vector<ServedModel> served_models(const std::vector<Rules>& rules, const std::vector<BoundFirstToken>& timings) {
+    require(rules.size() == timings.size(), "rules and a timing for each model");
+    std::vector<ServedModel> models;
+    for (size_t i = 0; i < rules.size(); ++i) models.push_back({rules[i], timings[i].seconds});
+    return models;
+}
+
+// A Replay with all that it points into.
+struct BoundReplay {
+    py::tuple kept;
+    Replay::Log log;
+    Array<Outcome> outcomes;
+    Array<double> ttft_s;
+    Replay replay;
+
+    BoundReplay(Provider& provider, const py::object& requests, const py::array_t<Marker>& markers,
+                const py::object& evidence, double survival, const std::vector<Rules>& rules,
+                const std::vector<BoundFirstToken>& timings, Micros readable_delay_us)
+        : kept(py::make_tuple(requests, markers, evidence)),
+          log(checked_log(provider.tree(), requests, markers, evidence, survival)),
+          outcomes(log.requests.count),
+          ttft_s(log.requests.count),
+          replay(provider, log, served_models(rules, timings), readable_delay_us, outcomes.mutable_data(),
+                 ttft_s.mutable_data()) {
+        check_models(log.requests, rules.size());
+        std::fill_n(outcomes.mutable_data(), outcomes.size(), Outcome{});
+        std::fill_n(ttft_s.mutable_data(), ttft_s.size(), std::numeric_limits<double>::quiet_NaN());
+    }
+
+    int32_t known(int32_t request) const {
+        require(request >= 0 && request < log.requests.count, "no such request");
+        return request;
+    }
+
+    void send_as_logged(int32_t start, int32_t stop) {
+        for (int32_t request = start; request < stop; ++request)
+            replay.send(request, log.requests.time_us[known(request)]);
+    }
+
+    void send_prefix(int32_t request, int32_t markers, int32_t prompt_tokens, bool is_warm_up, Micros now) {
+        require(markers > 0 && markers <= log.requests.marker_count[known(request)] && prompt_tokens >= 0,
+                "no such prefix");
+        replay.send_prefix(request, markers, prompt_tokens, is_warm_up, now);
+    }
+};
+
+void blame_changes(const PrefixTree& tree, const py::object& columns, const py::array_t<Marker>& markers,
+                   const std::vector<Rules>& rules, const py::object& change_columns, py::array_t<Outcome> outcomes) {
+    const Requests requests = checked_requests(tree, columns, markers);
+    check_models(requests, rules.size());
+    require(outcomes.size() == requests.count, "an outcome for each request");
+    auto outcome = outcomes.mutable_unchecked<1>();
+    Prompt prompt(tree);
+    const Table changes(change_columns);
+    const auto changed = changes.column<int32_t>("request"), predecessors = changes.column<int32_t>("predecessor");
+    const auto from = changes.column<Tokens>("from_token"), until = changes.column<Tokens>("until_token");
+    const auto causes = changes.column<uint8_t>("cause");
+    for (int32_t i = 0; i < changes.rows(); ++i) {
+        Change change{};
+        change.request = changed[i];
+        change.predecessor = predecessors[i];
+        change.from_token = from[i];
+        change.until_token = until[i];
+        change.cause = causes[i];
+        require(change.predecessor >= 0 && change.predecessor < change.request && change.request < requests.count &&
+                    change.cause < kCauseCount,
+                "not a change");
+        if (requests.refusal[change.request]) continue;
+        prompt.load(request_at(requests, change.request, rules[requests.model[change.request]]));
+        blame_change(change, prompt, outcome(change.predecessor), outcome(change.request));
+    }
+}
+
+void bind_hosted(py::module_& m) {
+    PYBIND11_NUMPY_DTYPE(Outcome, read, written_short, written_long, lost, lost_short, lost_long, cause);
+    PYBIND11_NUMPY_DTYPE(AddedCall, time_us, request, prompt_tokens, read, written_short, written_long, is_warm_up);
+    m.attr("OUTCOME") = py::dtype::of<Outcome>();
+    m.attr("ADDED_CALL") = py::dtype::of<AddedCall>();
+    m.attr("UNLIMITED") = kUnlimited;
+
+    py::class_<Rules>(m, "CacheRules")
+        .def(py::init(&make_rules), py::kw_only(), "minimum_tokens"_a, "step_tokens"_a, "short_ttl_us"_a,
+             "long_ttl_us"_a, "lookback"_a, "minimum_per_block"_a);
+
+    py::class_<BoundFirstToken>(m, "FirstToken")
+        .def_static("on_curve", on_curve, py::kw_only(), "overhead_s"_a, "prefill_s"_a, "attention_s"_a, "read_s"_a)
+        .def_static("on_device", on_device, "steps"_a, "overhead_s"_a)
+        .def("seconds", py::vectorize([](const BoundFirstToken* self, double prompt_tokens, double read_tokens) {
+                 return self->seconds(prompt_tokens, read_tokens);
+             }));
+
+    py::class_<BoundAnswer>(m, "Answer")
+        .def_readonly("read", &BoundAnswer::read)
+        .def_property_readonly("written_short", [](const BoundAnswer& self) { return self.written.short_tokens; })
+        .def_property_readonly("written_long", [](const BoundAnswer& self) { return self.written.long_tokens; });
+
+    py::class_<Provider>(m, "Provider")
+        .def(py::init([](const PrefixTree& tree, Tokens capacity_tokens) {
+                 require(capacity_tokens >= 0, "negative capacity");
+                 return std::make_unique<Provider>(tree, capacity_tokens);
+             }),
+             "tree"_a, "capacity_tokens"_a = kUnlimited, py::keep_alive<1, 2>())
+        .def("answer", answer, "tip"_a, "prompt_tokens"_a, "markers"_a, "rules"_a, py::kw_only(), "by_prefix"_a,
+             "now_us"_a, py::keep_alive<0, 1>())
+        .def("start_response", start_response);
+
+    py::class_<Race>(m, "Race")
+        .def_readonly("readable_us", &Race::readable_us)
+        .def_readonly("is_warm_up", &Race::is_warm_up);
+
+    py::class_<BoundReplay>(m, "Replay")
+        .def(py::init<Provider&, const py::object&, const py::array_t<Marker>&, const py::object&, double,
+                      const std::vector<Rules>&, const std::vector<BoundFirstToken>&, Micros>(),
+             "provider"_a, "requests"_a, "markers"_a, py::kw_only(), "evidence"_a, "survival"_a, "rules"_a, "timings"_a,
+             "readable_delay_us"_a, py::keep_alive<1, 2>())
+        .def("send", [](BoundReplay& self, int32_t request, Micros now) { self.replay.send(self.known(request), now); })
+        .def("send_as_logged", &BoundReplay::send_as_logged)
+        .def("send_prefix", &BoundReplay::send_prefix)
+        .def("race",
+             [](BoundReplay& self, int32_t request, Micros now) { return self.replay.race(self.known(request), now); })
+        .def_readonly("outcomes", &BoundReplay::outcomes)
+        .def_readonly("ttft_s", &BoundReplay::ttft_s)
+        .def_property_readonly("added_calls", [](const BoundReplay& self) { return owning(self.replay.added()); });
+
+    m.def("blame_changes", blame_changes);
 }
 
 }  // namespace sim::bindings

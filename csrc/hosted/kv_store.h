@@ -9,6 +9,7 @@
 #include <limits>
 #include <queue>
 
+#include "tree/per_strand.h"
 #include "tree/prefix_tree.h"
 
 namespace sim {
@@ -17,7 +18,7 @@ constexpr Tokens kUnlimited = std::numeric_limits<Tokens>::max();
 
 class KvStore {
 public:
-    KvStore(const PrefixTree& tree, Tokens capacity) : tree_(tree), capacity_(capacity), spans_(tree.size()) {}
+    KvStore(const PrefixTree& tree, Tokens capacity) : tree_(tree), capacity_(capacity) {}
 
     bool limited() const { return capacity_ != kUnlimited; }
 
@@ -50,9 +51,10 @@ public:
     void make_room(Micros now, Callback evicted) {
         for (; held_ > capacity_ && !by_expiry_.empty() && by_expiry_.top().when <= now; by_expiry_.pop()) {
             tree_.path(by_expiry_.top().tip, path_);
-            for (const Run& run : path_)
-                for (auto& spans = spans_[run.strand]; !spans.empty() && spans.back().expires <= now;)
-                    cut(run, last_start(run));
+            for (const Run& run : path_) {
+                const auto& spans = spans_[run.strand];
+                while (!spans.empty() && spans.back().expires <= now) cut(run, last_start(run));
+            }
         }
         while (held_ > capacity_) {
             const Touch oldest = by_use_.front();
@@ -118,7 +120,7 @@ private:
     const Tokens capacity_;
     Tokens held_ = 0;
     int64_t clock_ = 0;
-    std::vector<std::vector<Span>> spans_;  // per strand, head first
+    PerStrand<std::vector<Span>> spans_;  // head first
     std::deque<Touch> by_use_;
     std::priority_queue<Touch, std::vector<Touch>, std::greater<>> by_expiry_;
     std::vector<Run> path_;

@@ -28,7 +28,10 @@ public:
         for (; text.data() + start < end_; ++line) {
             at_ = text.data() + start;
             const size_t held = ids.size();
-            if (!take_line(line, max_tokens)) return ids.resize(held), start;
+            if (!take_line(line, max_tokens)) {
+                ids.resize(held);
+                break;
+            }
             start = at_ - text.data();
         }
         return start;
@@ -53,7 +56,7 @@ private:
 
     template <size_t kSize>
     bool take(const char (&literal)[kSize]) {
-        at_ += *at_ == ' ';
+        if (*at_ == ' ') ++at_;
         if (size_t(end_ - at_) < kSize - 1 || std::memcmp(at_, literal, kSize - 1)) return false;
         at_ += kSize - 1;
         return true;
@@ -63,7 +66,8 @@ private:
         const char *first = at_ + (*at_ == ' '), *last = first;
         uint64_t value = 0;
         for (unsigned digit; (digit = unsigned(*last - '0')) < 10; ++last) value = value * 10 + digit;
-        at_ = last, number = value;
+        at_ = last;
+        number = value;
         return last > first && last - first <= 19 && (*first != '0' || last - first == 1);
     }
 

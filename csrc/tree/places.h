@@ -8,7 +8,8 @@ namespace sim {
 inline bool ends_markable_block(const PrefixTree& tree, Node tip, int32_t depth) {
     if (tree.block_tokens(tip)) return true;
     const auto& block = tree.content(tree.ancestor(tip, depth));
-    if (!(block.flags & kMarkable) || depth == tip.depth) return block.flags & kMarkable;
+    if (!(block.flags & kMarkable)) return false;
+    if (depth == tip.depth) return true;
     // The chunks of one text share a sketch, and only the last of them ends it.
     const auto& next = tree.content(tree.ancestor(tip, depth + 1));
     return !(next.flags & kJoined && next.sketch && next.sketch == block.sketch);
@@ -17,8 +18,10 @@ inline bool ends_markable_block(const PrefixTree& tree, Node tip, int32_t depth)
 // The n-th block that can be marked, counting from the end if n is negative.
 inline int32_t nth_block(const PrefixTree& tree, Node tip, int32_t n) {
     const int32_t step = n > 0 ? 1 : -1;
-    for (int32_t depth = n > 0 ? 1 : tip.depth; depth >= 1 && depth <= tip.depth; depth += step)
-        if (ends_markable_block(tree, tip, depth) && !(n -= step)) return depth;
+    for (int32_t depth = n > 0 ? 1 : tip.depth; depth >= 1 && depth <= tip.depth; depth += step) {
+        if (ends_markable_block(tree, tip, depth)) n -= step;
+        if (n == 0) return depth;
+    }
     return 0;
 }
 
@@ -33,14 +36,13 @@ inline int32_t end_of_tier(const PrefixTree& tree, Node tip, int32_t tier) {
     return found;
 }
 
-// The last block before the n-th latest reply, which is where an earlier request of the conversation ended.
-inline int32_t before_reply(const PrefixTree& tree, Node tip, int32_t n) {
-    bool in_reply = false;
+// The last block before the latest reply, which is where an earlier request of the conversation ended.
+inline int32_t before_reply(const PrefixTree& tree, Node tip) {
+    bool passed_reply = false;
     for (Node at = tip; at.depth && !tree.block_tokens(tip); at = tree.parent(at)) {
         const auto flags = tree.content(at).flags;
-        n -= flags & kReply && !in_reply;
-        in_reply = flags & kReply;
-        if (n <= 0 && !in_reply && flags & kMarkable) return at.depth;
+        if (flags & kReply) passed_reply = true;
+        else if (passed_reply && flags & kMarkable) return at.depth;
     }
     return 0;
 }

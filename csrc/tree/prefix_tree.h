@@ -10,17 +10,17 @@
 #include <cstdint>
 #include <vector>
 
+#include "tree/block.h"
 #include "tree/chunked.h"
 
 namespace sim {
-
-using Tokens = int64_t;
-using Micros = int64_t;
 
 // The prefix that ends `depth` blocks from the root, inside `strand`.
 struct Node {
     int32_t strand;
     int32_t depth;
+
+    int64_t key() const { return int64_t{strand} << 32 | depth; }  // orders nodes by strand, then depth
 };
 
 // The blocks of `strand` at depths (from, to].
@@ -28,25 +28,6 @@ struct Run {
     int32_t strand;
     int32_t from;
     int32_t to;
-};
-
-enum Kind : uint8_t { kContent, kToolUse, kToolResult, kParameters };
-
-enum Flag : uint8_t {
-    kMarkable = 1,
-    kJoined = 2,  // shares the lookback position of the block before it
-    kReply = 4,   // written by the model
-    kOpaque = 8,  // its token count is a guess, as for a file given by reference
-};
-
-// A content block as a reader states it.
-struct Block {
-    uint64_t id;
-    double tokens;
-    uint64_t sketch;
-    uint8_t tier;
-    uint8_t kind;
-    uint8_t flags;
 };
 
 class PrefixTree {
@@ -64,7 +45,8 @@ public:
     // Starts a tree that shares nothing with the others. With `block_tokens`, its blocks are bare hashes
     // of that size; with 0 they are content blocks.
     Node add_root(int32_t block_tokens, bool joins_tool_runs) {
-        strands_.push_back({{-1, 0}, block_tokens, 0, joins_tool_runs, {}, {}});
+        roots_.push_back({size(), block_tokens, joins_tool_runs});
+        strands_.push_back({{-1, 0}, int32_t(roots_.size()) - 1, 0, {}, {}});
         return {size() - 1, 0};
     }
 
@@ -73,6 +55,7 @@ public:
         while (i < count && descend(at, ids[i])) ++i;
         if (i == count) return at;
         Strand& strand = grow(at, ids[i]);
+        reserve_more(strand.ids, count - i);
         strand.ids.insert(strand.ids.end(), ids + i, ids + count);
         return {at.strand, strand.end()};
     }
@@ -83,16 +66,22 @@ public:
             // The earliest request's count stands, whatever the order of the file.
             Content& known = content(at);
             restated_ |= known.stated_tokens != blocks[i].tokens;
-            if (time < known.stated_at) known.stated_at = time, known.stated_tokens = blocks[i].tokens;
+            if (time < known.stated_at) {
+                known.stated_at = time;
+                known.stated_tokens = blocks[i].tokens;
+            }
         }
         if (i == count) return at;
         int32_t place = position(at);
         uint8_t previous = at.depth ? content(at).kind : uint8_t{kContent};
         Strand& strand = grow(at, blocks[i].id);
+        reserve_more(strand.ids, count - i);
+        reserve_more(strand.contents, count - i);
         for (; i < count; ++i) {
             const Block& block = blocks[i];
-            bool in_run = strand.joins_tool_runs && block.kind == previous && block.kind != kContent;
-            place += !(in_run || block.flags & kJoined);
+            const bool joins_tool_run =
+                roots_[strand.root].joins_tool_runs && block.kind == previous && block.kind != kContent;
+            if (!joins_tool_run && !(block.flags & kJoined)) ++place;
             previous = block.kind;
             strand.ids.push_back(block.id);
             strand.contents.push_back(
@@ -105,12 +94,15 @@ public:
     // They keep their stated counts, or with `total` >= 0 share what it leaves: opaque blocks take up the
     // difference if they can, since the estimate is far better for text.
     Tokens fix_sizes(Node tip, Tokens total) {
-        if (block_tokens(tip)) return end(tip);
+        if (block_tokens(tip) || sized(tip)) return end(tip);
         std::vector<Content*> fresh;
         Node known = tip;
         for (; known.depth && !sized(known); known = parent(known)) fresh.push_back(&content(known));
         double text = 0, opaque = 0;
-        for (Content* block : fresh) (block->flags & kOpaque ? opaque : text) += block->stated_tokens;
+        for (const Content* block : fresh) {
+            if (block->flags & kOpaque) opaque += block->stated_tokens;
+            else text += block->stated_tokens;
+        }
 
         const Tokens start = end(known);
         double text_scale = 1, opaque_scale = 1;
@@ -145,12 +137,16 @@ public:
 
     Node parent(Node at) const { return ancestor(at, at.depth - 1); }
     Node fork(Node at) const { return strands_[at.strand].parent; }  // where its strand begins
-    int32_t block_tokens(Node at) const { return strands_[at.strand].block_tokens; }
+    Node root(Node at) const { return {roots_[strands_[at.strand].root].strand, 0}; }
+    int32_t block_tokens(Node at) const { return roots_[strands_[at.strand].root].block_tokens; }
     int32_t size() const { return static_cast<int32_t>(strands_.size()); }
     bool restated() const { return restated_; }
     uint64_t id(Node at) const { return strands_[at.strand].ids[index(at)]; }
     const Content& content(Node at) const { return strands_[at.strand].contents[index(at)]; }
     int32_t position(Node at) const { return at.depth ? content(at).position : 0; }
+
+    bool markable(Node at) const { return block_tokens(at) || content(at).flags & kMarkable; }
+    Tokens tokens(Node at) const { return end(at) - end(parent(at)); }  // of its last block
 
     // Tokens from the start of the prompt through this block. A hash counts as a whole block.
     Tokens end(Node at) const {
@@ -164,24 +160,28 @@ public:
         return at.depth <= strand.end() && at.depth >= strand.parent.depth + (strand.parent.strand >= 0);
     }
 
-    // Passes every field to `io`, which reads or writes a plain value or a vector of them.
+    // Passes every field to `io`, which reads or writes plain values and vectors of them.
     template <class Io>
     void transfer(Io& io) {
         size_t count = strands_.size();
-        io(count), io(branches_), io(restated_);
+        io(count, roots_, branches_, restated_);
         for (size_t i = 0; i < count; ++i) {
             if (i == strands_.size()) strands_.push_back({});
-            Strand& s = strands_[i];
-            io(s.parent), io(s.block_tokens), io(s.sized), io(s.joins_tool_runs), io(s.ids), io(s.contents);
+            Strand& strand = strands_[i];
+            io(strand.parent, strand.root, strand.sized, strand.ids, strand.contents);
         }
     }
 
 private:
+    struct Root {
+        int32_t strand, block_tokens;
+        bool joins_tool_runs;
+    };
+
     struct Strand {
         Node parent;
-        int32_t block_tokens;
+        int32_t root;   // its index
         int32_t sized;  // blocks to this depth have their end offsets
-        bool joins_tool_runs;
         std::vector<uint64_t> ids;
         std::vector<Content> contents;
 
@@ -194,6 +194,13 @@ private:
         uint32_t check;
         int32_t strand = -1;
     };
+
+    // A vector doubles as it grows, and most strands grow once or twice, which would leave a third of the tree empty.
+    template <class T>
+    static void reserve_more(std::vector<T>& values, size_t count) {
+        if (values.size() + count > values.capacity())
+            values.reserve(values.size() + std::max(count, values.size() / 4));
+    }
 
     // Identity is (parent, id), because some formats do not chain their hashes.
     static uint32_t hash(Node at, uint64_t id) {
@@ -216,7 +223,7 @@ private:
 
     void add_branch(Branch branch) {
         if (2 * strands_.size() > branches_.size()) {
-            std::vector<Branch> old(4 * branches_.size());
+            std::vector<Branch> old(2 * branches_.size());
             old.swap(branches_);
             for (const Branch& kept : old)
                 if (kept.strand >= 0) place(kept);
@@ -250,12 +257,13 @@ private:
         const Strand& old = strands_[at.strand];
         if (at.depth < old.end()) {
             add_branch({hash(at, first_id), size()});
-            strands_.push_back({at, old.block_tokens, 0, old.joins_tool_runs, {}, {}});
+            strands_.push_back({at, old.root, 0, {}, {}});
             at.strand = size() - 1;
         }
         return strands_[at.strand];
     }
 
+    std::vector<Root> roots_;
     Chunked<Strand> strands_;
     std::vector<Branch> branches_ = std::vector<Branch>(16);
     bool restated_ = false;  // some block was given two sizes

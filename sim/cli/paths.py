@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING
 
 from sim.errors import InputError
 from sim.files import PathLike, check_not_output, reserve_outputs
-from sim.trace.io.sources import Source, find_sources
+from sim.trace.io.sources import find_sources
 
 if TYPE_CHECKING:
     from sim.scenario import Scenario
 
 _REPORT_SUFFIXES = (".html", ".htm")
-_REPORT_OPENING = b"<!doctype html>"
 
 
 def check_outputs(
@@ -40,8 +39,14 @@ def check_outputs(
     if not any(map(os.path.exists, outputs)):
         return  # nothing can be replaced, so spare the walk through folders
     for source in find_sources(traces):
-        if not _is_earlier_report(source):
-            check_not_output(sys.stdin.fileno() if source.name == "-" else source.name)
+        try:
+            check_not_output(sys.stdin.fileno() if source.path == "-" else source.path)
+        except InputError:
+            from sim.trace.reading import is_trace
+
+            # A folder can hold what the same command wrote before, as after `sim run . --report run.html`.
+            if not source.in_folder or is_trace(source):
+                raise
     for name in filter(None, [*settings, *(_named_in(scenario) if scenario else ())]):
         check_not_output(name)
         check_not_output(os.path.join(name, "config.json"))
@@ -50,11 +55,3 @@ def check_outputs(
 def _named_in(scenario: "Scenario") -> list[str | None]:
     """The settings that may name a file."""
     return [scenario.model, scenario.rules, scenario.latency.model, scenario.latency.profile, scenario.fleet.gpu]
-
-
-def _is_earlier_report(source: Source) -> bool:
-    """Whether this is a page that was left in a folder of traces, as `sim run . --report run.html` leaves one."""
-    if not (source.in_folder and source.name.lower().endswith(_REPORT_SUFFIXES) and os.access(source.name, os.R_OK)):
-        return False
-    with open(source.name, "rb") as file:
-        return file.read(len(_REPORT_OPENING)) == _REPORT_OPENING

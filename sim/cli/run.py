@@ -20,7 +20,7 @@ from sim.cli.options import (
 
 if TYPE_CHECKING:
     from sim.studies.run.fleet import FleetRun
-    from sim.studies.run.hosted import Run
+    from sim.studies.run.hosted import HostedRun
 
 
 def run(
@@ -64,12 +64,12 @@ def run(
     if result.trace.on_engine:
         _show_fleet_run(cast("FleetRun", result), as_json, report)
     else:
-        _show_hosted_run(cast("Run", result), as_json, report)
+        _show_hosted_run(cast("HostedRun", result), as_json, report)
     if result.summary.hit_rate < least_hit_rate:
         raise CheckFailedError(f"the hit rate is {result.summary.hit_rate:.2%}, under {least_hit_rate:.2%}")
 
 
-def _show_hosted_run(result: "Run", as_json: bool, report: Path | None) -> None:
+def _show_hosted_run(result: "HostedRun", as_json: bool, report: Path | None) -> None:
     from sim.cli.output import save_report, show
     from sim.report.views import hosted_run as view
 

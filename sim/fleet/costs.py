@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from sim.figures import Floats, Ints, ratio
+from sim.columns import Floats, Ints
+from sim.figures import ratio
 from sim.fleet.hardware import Hardware
 from sim.fleet.replay import FleetReplay
 

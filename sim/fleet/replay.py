@@ -11,13 +11,13 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from sim import _core
+from sim.columns import UNKNOWN, Floats, Ints
 from sim.errors import InputError
-from sim.figures import Floats, Ints, ratio
+from sim.figures import ratio
 from sim.fleet.hardware import Hardware
 from sim.fleet.routers import ROUTERS
 from sim.fleet.traffic import NANOS, NEVER_NS, Traffic
 from sim.progress import Progress, silent
-from sim.trace.trace import UNKNOWN
 
 _LONG_WAIT_S = 10
 _LEAST_SAMPLE_GAP_NS = NANOS // 100

@@ -6,8 +6,8 @@ from itertools import cycle
 from typing import TypeVar
 
 from sim import _core
+from sim.columns import UNKNOWN
 from sim.fleet.traffic import Traffic
-from sim.trace.trace import UNKNOWN
 
 Router = Callable[[int, int], int]  # from a request and the time in nanoseconds to a replica
 Cost = TypeVar("Cost", int, float)

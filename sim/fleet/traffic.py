@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sim import _core
+from sim.columns import UNKNOWN, Ints
 from sim.errors import InputError
-from sim.figures import Ints
 from sim.scenario import Fleet, Scenario
 from sim.trace.pages import deepest_reuses, page_size, sequence_paths
-from sim.trace.trace import UNKNOWN, Trace
+from sim.trace.trace import Trace
 
 MAX_REQUESTS = 20_000_000
 NANOS = 10**9  # in a second
@@ -46,11 +46,11 @@ class Traffic:
             paths=sequence_paths(trace, page_tokens),
             page_tokens=page_tokens,
             row=np.arange(len(rows)),
-            time_ns=(rows["time_us"] - rows["time_us"][0]) * 1000,
+            time_ns=(rows.time_us - rows.time_us[0]) * 1000,
             prompt_tokens=trace.sent_tokens(),
-            output_tokens=rows["output_tokens"].astype(np.int64),
-            session=rows["session"].astype(np.int64),
-            turn_of=rows["turn_of"].astype(np.int64),
+            output_tokens=rows.output_tokens.astype(np.int64),
+            session=rows.session.astype(np.int64),
+            turn_of=rows.turn_of.astype(np.int64),
         )
 
     def as_set(self, settings: Fleet) -> "Traffic":

@@ -1,29 +1,34 @@
 """Token counters for each request, simulated or recorded, and what they cost."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-from sim.figures import REJECTED, Floats, Ints, ratio
+from sim._core import Cause
+from sim.columns import Floats, Ints, constant, group_rows
+from sim.figures import ratio
 from sim.hosted.billing import Rates
-from sim.hosted.replay import Replay
+from sim.hosted.replay import AddedCalls, Outcomes
 from sim.trace.trace import Trace
 
 
-class Bill(Struct):
+class Bill(Struct, kw_only=True):
     """Dollars."""
 
     read: float
     write: float
     input: float
     output: float
-    pings: float
+    pings: float  # with warm-up calls
+
+    @property
+    def total(self) -> float:
+        return self.read + self.write + self.input + self.output + self.pings
 
 
-class Group(Struct):
+class Group(Struct, kw_only=True):
     """The requests of one model on one route."""
 
     model: str
@@ -40,7 +45,7 @@ class Group(Struct):
     cost_uncached: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Ledger:
     rates: Rates
     prompt: Ints
@@ -48,64 +53,97 @@ class Ledger:
     written: Ints
     written_long: Ints  # the part of `written` at the long TTL
     output: Ints
-    pings: Floats | float = 0.0  # dollars
+    added_cost: Floats | float = 0.0  # of each request's pings and warm-up calls
 
     @classmethod
-    def simulated(cls, trace: Trace, replayed: Replay, rates: Rates) -> "Ledger":
-        """As the provider would count: where it has no write counter, what it caches is plain input."""
-        reported = np.array([model.rules.reports_writes for model in trace.models])[trace.requests["model"]]
-        outcomes = replayed.outcomes
-        short, long = outcomes["written_short"] * reported, outcomes["written_long"] * reported
-        return cls(rates, replayed.prompt_tokens, outcomes["read"], short + long, long, replayed.output_tokens)
+    def simulated(cls, trace: Trace, outcomes: Outcomes, added: AddedCalls, rates: Rates) -> "Ledger":
+        """As the provider would count. A refused request has no tokens."""
+        rows, counts_writes = trace.requests, trace.by_rules(lambda rules: rules.reports_writes)
+        prompt, output = rows.prompt_tokens, rows.output_tokens
+        if rows.refusal.any() or (output < 0).any():
+            is_served = rows.refusal == 0
+            prompt, output = prompt * is_served, output.clip(0) * is_served
+        ledger = _as_counted(rates, prompt, outcomes, output, counts_writes)
+        if not len(added):
+            return ledger
+        no_output = np.zeros(len(added), np.int32)
+        calls = _as_counted(
+            rates.take(added.request), added.prompt_tokens, added, no_output, counts_writes[added.request]
+        )
+        return replace(ledger, added_cost=np.bincount(added.request, calls.cost(), len(trace)).astype(float))
 
-    @cached_property
+    @property
     def plain(self) -> Ints:
         return self.prompt - self.read - self.written
 
     def uncached(self) -> "Ledger":
-        nothing = np.zeros_like(self.prompt)
-        return replace(self, read=nothing, written=nothing, written_long=nothing, pings=0.0)
+        nothing = constant(0, np.int32, len(self.prompt))
+        return replace(self, read=nothing, written=nothing, written_long=nothing, added_cost=0.0)
 
     def cost(self) -> Floats:
-        read, write, plain, output = self._costs()
-        return read + write + plain + output + self.pings
-
-    def lost_cost(self, outcomes: NDArray[np.void]) -> Floats:
-        """What each request paid for the tokens that its cause lost, beyond the price of reading them."""
-        lost, short, long, rates = outcomes["lost"], outcomes["lost_short"], outcomes["lost_long"], self.rates
-        paid = short * rates.write + long * rates.write_long + (lost - short - long) * rates.input
-        return np.where(outcomes["cause"] == REJECTED, 0, paid - lost * rates.read)
+        """Of each request, with its pings and warm-up calls."""
+        cost = np.zeros(len(self.prompt))
+        for _, dollars in self._charges():
+            cost += dollars
+        cost += self.added_cost
+        return cost
 
     def bill(self) -> Bill:
-        return Bill(*(float(cost.sum()) for cost in (*self._costs(), np.asarray(self.pings))))
+        totals = dict.fromkeys(("read", "write", "input", "output"), 0.0)
+        for kind, dollars in self._charges():
+            totals[kind] += float(dollars.sum())
+        return Bill(**totals, pings=float(np.sum(self.added_cost)))
+
+    def lost_cost(self, outcomes: Outcomes) -> Floats:
+        """What each request paid for the tokens that its cause lost, beyond the price of reading them."""
+        missed = np.flatnonzero((outcomes.lost > 0) & (outcomes.cause != Cause.REJECTED))
+        rates, lost = self.rates.take(missed), outcomes.lost[missed]
+        short, long = outcomes.lost_short[missed], outcomes.lost_long[missed]
+        paid = short * rates.write + long * rates.write_long + (lost - short - long) * rates.input
+        cost = np.zeros(len(outcomes))
+        cost[missed] = paid - lost * rates.read
+        return cost
 
     def by_model_and_route(self, trace: Trace, eligible: Ints) -> list[Group]:
         """Dearest first."""
-        rows = trace.requests
-        keys = rows["model"].astype(np.int64) * (len(trace.names) + 1) + rows["route"] + 1
-        _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
-        columns = (None, self.prompt, eligible, self.read, self.written, self.cost(), self.uncached().cost())
-        sums = zip(firsts, *(np.bincount(group, column).tolist() for column in columns), strict=True)
+        firsts, group = group_rows(trace.requests.model, trace.requests.route)
+        requests = np.bincount(group)
+        prompt, eligible, read, written = (
+            np.bincount(group, tokens).astype(np.int64) for tokens in (self.prompt, eligible, self.read, self.written)
+        )
+        cost, cost_uncached = np.bincount(group, self.cost()), np.bincount(group, self.uncached().cost())
         groups = [
             Group(
-                trace.models[rows["model"][first]].name,
-                trace.name(rows["route"][first]),
-                requests,
-                int(prompt),
-                int(cacheable),
-                int(read),
-                int(written),
-                ratio(read, prompt),
-                ratio(read, cacheable),
-                ratio(read, written),
-                cost,
-                cost_uncached,
+                model=trace.model_of(first).name,
+                route=trace.name(trace.requests.route[first]),
+                requests=int(requests[index]),
+                prompt_tokens=int(prompt[index]),
+                eligible_tokens=int(eligible[index]),
+                cache_read_input_tokens=int(read[index]),
+                cache_creation_input_tokens=int(written[index]),
+                hit_rate=ratio(read[index], prompt[index]),
+                eligible_hit_rate=ratio(read[index], eligible[index]),
+                read_to_write=ratio(read[index], written[index]),
+                cost=float(cost[index]),
+                cost_uncached=float(cost_uncached[index]),
             )
-            for first, requests, prompt, cacheable, read, written, cost, cost_uncached in sums
+            for index, first in enumerate(firsts.tolist())
         ]
         return sorted(groups, key=lambda group: (-group.cost, group.model, group.route or ""))
 
-    def _costs(self) -> tuple[Floats, Floats, Floats, Floats]:
+    def _charges(self) -> Iterator[tuple[str, Floats]]:
+        """Dollars for each request, by their line of the bill. They come one at a time, as each is a large array."""
         rates = self.rates
-        write = (self.written - self.written_long) * rates.write + self.written_long * rates.write_long
-        return self.read * rates.read, write, self.plain * rates.input, self.output * rates.output
+        yield "read", self.read * rates.read
+        yield "write", (self.written - self.written_long) * rates.write
+        yield "write", self.written_long * rates.write_long
+        yield "input", self.plain * rates.input
+        yield "output", self.output * rates.output
+
+
+def _as_counted(rates: Rates, prompt: Ints, calls: Outcomes | AddedCalls, output: Ints, counts_writes: Ints) -> Ledger:
+    """Where a provider has no write counter, what it caches is plain input."""
+    written, long = calls.written_short + calls.written_long, calls.written_long
+    if not counts_writes.all():
+        written, long = written * counts_writes, long * counts_writes
+    return Ledger(rates=rates, prompt=prompt, read=calls.read, written=written, written_long=long, output=output)

@@ -1,132 +1,110 @@
-"""Replays a trace through a hosted cache, one request from its arrival to its first token."""
+"""Replays a trace on a provider. SimPy owns the clock, in whole microseconds, so that ties and expiry are exact."""
 
-from array import array
-from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import simpy
 from numpy.typing import NDArray
+from simpy.events import ProcessGenerator
 
-from sim.figures import REJECTED
-from sim.hosted.cache import hosted_cache
-from sim.hosted.evidence import RULES_ALONE, Evidence
-from sim.latency.first_token import Timing, beyond_range
+from sim import _core
+from sim.columns import Bools, Columns, Floats, Int32s, Int64s, Uint8s, batches
+from sim.hosted.client.client import Client, acts_on_its_own
+from sim.hosted.client.policies import Policies
+from sim.hosted.evidence import Evidence
+from sim.hosted.provider import cache_rules, new_provider
+from sim.latency.first_token import Timing
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
-from sim.trace.trace import UNKNOWN, Trace
-from sim.units import MICROS
+from sim.trace.trace import Trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcomes(Columns):
+    """What each request read and wrote, and why it read no more. A refused one loses its whole prompt."""
+
+    read: Int32s
+    written_short: Int32s
+    written_long: Int32s
+    cause: Uint8s
+    lost: Int32s  # what the cause cost
+    lost_short: Int32s  # and how much of that went into each write
+    lost_long: Int32s
+
+    def cached(self) -> Int32s:
+        return self.read + self.written_short + self.written_long
+
+
+@dataclass(frozen=True, kw_only=True)
+class AddedCalls(Columns):
+    """Pings and warm-up calls."""
+
+    time_us: Int64s
+    request: Int32s  # that each was made for
+    is_warm_up: Bools
+    prompt_tokens: Int32s
+    read: Int32s
+    written_short: Int32s
+    written_long: Int32s
 
 
 @dataclass(frozen=True)
-class Replay:
-    """Columns in the order of the trace's requests. A refused request has no tokens and no times (NaN)."""
+class Answers:
+    """As C++ gives them, before any miss is put down to a change."""
 
-    prompt_tokens: NDArray[np.int64]
-    output_tokens: NDArray[np.int64]
-    outcomes: NDArray[np.void]  # `Outcome` in csrc/hosted/hosted_cache.h
-    ttft_s: NDArray[np.float64]
-    total_s: NDArray[np.float64]
-    assumptions: list[str]
-
-    def of(self, which: NDArray[np.bool_], more_assumptions: list[str]) -> "Replay":
-        return Replay(
-            self.prompt_tokens[which],
-            self.output_tokens[which],
-            self.outcomes[which],
-            self.ttft_s[which],
-            self.total_s[which],
-            self.assumptions + more_assumptions,
-        )
-
-
-class Waits(NamedTuple):
-    """Which calls are kept back, rather than race, until the other's response starts."""
-
-    for_any: NDArray[np.bool_]
-    for_warm_ups: NDArray[np.bool_]
-    warm_ups: NDArray[np.bool_]
+    outcomes: NDArray[np.void]  # `_core.OUTCOME` records
+    ttft_s: Floats  # from each request's logged time; NaN if it was refused
+    added_calls: NDArray[np.void]  # `_core.ADDED_CALL` records
 
 
 def replay(
-    trace: Trace,
-    scenario: Scenario,
-    evidence: Evidence = RULES_ALONE,
-    waits: Waits | None = None,
-    progress: Progress = silent,
-) -> Replay:
-    requests = trace.requests
-    cache, assumptions = hosted_cache(trace, scenario, evidence)
-    timings = {index: Timing(model, scenario) for index, model in trace.models_in_use().items()}
-    delay_us = scenario.cache.readable_delay.micros if scenario.cache.readable_delay else 0
-    columns = (requests["time_us"], requests["model"], requests["prompt_tokens"], _answered_within_us(trace))
-    times_us, models, prompt_tokens, within_us = map(_ints, columns)
-    ttfts = array("d", bytes(8 * len(requests)))
-    holding = set(np.flatnonzero(waits.for_any | waits.for_warm_ups).tolist()) if waits else set()
-    writing: dict[int, list[int]] = {}  # the requests held for each, until its first token
-    # The clock counts whole microseconds, so that ties and the instant of expiry are exact.
-    env = simpy.Environment(times_us[0])
+    trace: Trace, scenario: Scenario, evidence: Evidence, policies: Policies | None = None, progress: Progress = silent
+) -> Answers:
+    """Send every request. Its edits have been made; the rest of each policy is carried out here. Raises InputError."""
+    delay = scenario.cache.readable_delay
+    connection = _core.Replay(
+        new_provider(trace.tree, scenario.cache),
+        trace.requests,
+        trace.markers,
+        evidence=evidence.columns,
+        survival=evidence.survival,
+        rules=[cache_rules(model.rules, scenario.cache) for model in trace.models],
+        timings=[timing.first_token for timing in Timing.of_models(trace.models, scenario)],
+        readable_delay_us=delay.micros if delay else 0,
+    )
+    env = simpy.Environment(int(trace.requests.time_us[0]))
+    if policies and any(map(acts_on_its_own, policies.in_use())):
+        env.process(_hand_to_client(env, trace, Client(env, connection, trace.tree, policies), progress))
+    else:
+        env.process(_send_as_logged(env, trace, connection, progress))
+    env.run()
+    return Answers(connection.outcomes, connection.ttft_s, connection.added_calls)
 
-    def send(index: int, now_us: int) -> None:
-        writer = cache.racing(index, now_us) if index in holding else UNKNOWN
-        if waits and writer in writing and (waits.for_any[index] or waits.warm_ups[writer]):
-            writing[writer].append(index)
-            return
-        ttft_s = timings[models[index]].ttft_s(prompt_tokens[index], cache.admit(index, now_us))
-        ttfts[index] = ttft_s + (now_us - times_us[index]) / MICROS
-        if wait_us := min(round(ttft_s * MICROS), within_us[index]) + delay_us:
-            simpy.Timeout(env, wait_us, index).callbacks.append(first_token)
-            if holding:
-                writing[index] = []
-        else:
-            cache.publish(index)
 
-    def first_token(event: Any) -> None:
-        cache.publish(event.value)
-        for index in writing.pop(event.value, ()):
-            send(index, int(env.now))
+def blame_changes(trace: Trace, scenario: Scenario, answers: Answers) -> Outcomes:
+    """The outcomes, with drift as the cause wherever it lost the most."""
+    rules = [cache_rules(model.rules, scenario.cache) for model in trace.models]
+    _core.blame_changes(trace.tree, trace.requests, trace.markers, rules, trace.changes, answers.outcomes)
+    return Outcomes.of_records(answers.outcomes)
 
-    def arrivals() -> Generator[simpy.Event, None, None]:
-        now_us = times_us[0]
-        for index, time_us in enumerate(times_us):
+
+def _hand_to_client(env: simpy.Environment, trace: Trace, client: Client, progress: Progress) -> ProcessGenerator:
+    """The only process that sees the trace. The client gets each request when its time has come."""
+    requests, now_us = trace.each_request(), env.now
+    for rows in batches(len(trace)):
+        progress("Replaying", rows.start, len(trace))
+        for number, time_us in enumerate(trace.requests.time_us[rows].tolist(), rows.start):
             if time_us > now_us:
-                # Created after the first tokens due at that time, so they come first.
                 yield env.timeout(time_us - now_us)
                 now_us = time_us
-            send(index, now_us)
-            if index % 16384 == 0:
-                progress("Replaying", index, len(requests))
-
-    env.process(arrivals())
-    env.run()
-
-    served = cache.outcomes["cause"] != REJECTED
-    output_tokens = np.maximum(requests["output_tokens"], 0).astype(np.int64) * served
-    ttft_s = np.where(served, ttfts, np.nan)
-    total_s = ttft_s.copy()
-    for model, timing in timings.items():
-        own = requests["model"] == model
-        total_s[own] += timing.output_s(requests["prompt_tokens"][own], output_tokens[own])
-    # Models differ only in their default profiles, which have one output rate and no range.
-    then = f", then {timing.output_rate:g} tokens a second" if timing.output_rate else ""
-    assumptions.append(f"Latency is simulated as {' and '.join(sorted({t.source for t in timings.values()}))}{then}.")
-    assumptions += beyond_range(timing.profile, requests["prompt_tokens"][served], cache.outcomes["read"][served])
-    return Replay(requests["prompt_tokens"] * served, output_tokens, cache.outcomes, ttft_s, total_s, assumptions)
+            client.submit(number, next(requests), time_us)
 
 
-def _answered_within_us(trace: Trace) -> NDArray[np.int64]:
-    """By when the log shows that each response had begun: a recorded time, or a turn that quotes it."""
-    requests = trace.requests
-    within = np.full(len(requests), np.iinfo(np.int64).max)
-    for column in (requests["answered_us"], requests["recorded_ttft_us"]):
-        within = np.where(column == UNKNOWN, within, column)
-    turns = np.flatnonzero(requests["turn_of"] != UNKNOWN)
-    earlier = requests["turn_of"][turns]
-    np.minimum.at(within, earlier, requests["time_us"][turns] - requests["time_us"][earlier])
-    return within
-
-
-def _ints(column: NDArray[Any]) -> "memoryview[int]":
-    """A column that reads as Python integers without holding them all."""
-    return column.astype(np.int64).data
+def _send_as_logged(
+    env: simpy.Environment, trace: Trace, connection: _core.Replay, progress: Progress
+) -> ProcessGenerator:
+    """With no process to come between two arrivals, C++ sends a stretch of them at a time."""
+    for rows in batches(len(trace)):
+        progress("Replaying", rows.start, len(trace))
+        yield env.timeout(int(trace.requests.time_us[rows.stop - 1]) - env.now)
+        connection.send_as_logged(rows.start, rows.stop)

@@ -1,93 +1,124 @@
-"""Replays and bills one trace under any of the application's policies. What they share is worked out once."""
+"""Takes one trace from its requests to its bill, under any of the application's policies."""
 
-from dataclasses import dataclass, replace
+import functools
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from sim.columns import Floats, Int32s, Uint8s, compact
 from sim.errors import InputError
 from sim.hosted.billing import Rates, rates_for
-from sim.hosted.calls import PING, REQUEST, WARM_UP, Calls
+from sim.hosted.client.editing import EditsByRoute, caveats, edits_at, with_blocks_edited, with_markers_edited
+from sim.hosted.client.policies import Policies
 from sim.hosted.evidence import Evidence, weigh_evidence
 from sim.hosted.ledger import Ledger
-from sim.hosted.markers import with_markers
-from sim.hosted.pings import with_pings
-from sim.hosted.policies import Following, chosen, policies
-from sim.hosted.replay import Replay, Waits, replay
-from sim.hosted.rewriting import rewritten
-from sim.hosted.warm_ups import with_warm_ups
+from sim.hosted.provider import describe_capacity, describe_rules
+from sim.hosted.replay import AddedCalls, Outcomes, blame_changes, replay
+from sim.latency.first_token import Timing, describe_timings
 from sim.progress import Progress, silent
+from sim.prompt.blocks import Refusal
+from sim.prompt.edits.edit import Stage
 from sim.rules import ENGINES
 from sim.scenario import Fleet, Logs, Scenario
 from sim.trace.trace import Trace
 from sim.units import counted
 
-_ADDED = {PING: "keep-alive ping", WARM_UP: "warm-up call"}
+_MOST_REMEMBERED = 4  # edited traces, at each stage. A search tries many policies that share their edits
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """Of the trace's own requests. The ledger charges each with its pings and warm-up calls."""
+class Simulation:
+    """Columns in the order of the trace's own requests. The ledger charges each with its pings and warm-up calls."""
 
     trace: Trace  # as the application sent it
+    scenario: Scenario
     evidence: Evidence
-    replay: Replay
+    outcomes: Outcomes
+    ttft_s: Floats  # NaN for a refused request
+    added_calls: AddedCalls
     ledger: Ledger
-    pings: NDArray[np.int64]  # a row for each of those: time, request, tokens read and tokens in all
+    caveats: list[str]  # of its edits
+
+    def total_s(self) -> Floats:
+        """Until each response ends."""
+        total_s, ledger = self.ttft_s.copy(), self.ledger
+        for index, model in self.trace.models_in_use().items():
+            own = self.trace.requests.model == index
+            total_s[own] += Timing(model, self.scenario).output_s(ledger.prompt[own], ledger.output[own])
+        return total_s
+
+    def assumptions(self) -> list[str]:
+        """Of the replay itself."""
+        models, warm_ups = list(self.trace.models_in_use().values()), int(self.added_calls.is_warm_up.sum())
+        added = {"keep-alive ping": len(self.added_calls) - warm_ups, "warm-up call": warm_ups}
+        calls = " and ".join(counted(count, name) for name, count in added.items() if count)
+        return [
+            *describe_rules(models),
+            *_describe_refusals(self.trace),
+            *describe_capacity(self.scenario.cache),
+            *describe_timings(Timing.of_models(models, self.scenario), self.ledger.prompt, self.ledger.read),
+            *self.caveats,
+            *([f"The bill has {calls}; the token counts and hit rate do not."] if calls else []),
+        ]
 
 
 class WhatIf:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
-        self._evidence: dict[Logs, Evidence] = {}
-        self._prompts: dict[object, tuple[Trace, Rates]] = {}
+    """What its simulations share is worked out once. The trace that it is given stays as it is."""
 
-    def run(self, scenario: Scenario, progress: Progress = silent) -> Outcome:
-        """Its scenarios differ only in `client`, `routes` and `logs`. Raises InputError."""
+    def __init__(self, trace: Trace, scenario: Scenario) -> None:
+        self.trace, self._scenario = trace, scenario
+        self._evidence: dict[Logs, Evidence] = {}
+        self._with_blocks = functools.lru_cache(_MOST_REMEMBERED)(self._edit_blocks)
+        self._with_markers = functools.lru_cache(_MOST_REMEMBERED)(self._edit_markers)
+
+    def simulate(
+        self, scenario: Scenario | None = None, progress: Progress = silent, scheduler: str | None = None
+    ) -> Simulation:
+        """Under its own scenario, or one that differs from it in `client`, `routes` or `logs`. Raises InputError."""
+        scenario = scenario or self._scenario
         if scenario.fleet != Fleet():
             raise InputError(f"the fleet settings need the rules of an engine: {', '.join(ENGINES)}")
-        following = policies(self.trace, scenario)
-        trace, rates = self._rewritten(scenario, following)
-        evidence = self.evidence(scenario.logs)
-        notes: list[str] = []
-        trace = with_markers(trace, following, notes)
-        holds = chosen(following, len(trace), lambda policy: bool(policy.hold_bursts))
-        prewarms = chosen(following, len(trace), lambda policy: bool(policy.prewarm))
-        calls = with_warm_ups(with_pings(Calls.of(trace), following), prewarms)
-        origin, real, added = calls.origin, calls.kind == REQUEST, calls.kind != REQUEST
-        waits = Waits(holds[origin] & real, prewarms[origin] & real, calls.kind == WARM_UP)
+        policies = Policies.of(self.trace, scenario)
+        block_edits = edits_at(Stage.BLOCKS, policies)
+        trace, rates = self._with_blocks(block_edits)
+        evidence = self._evidence_under(scenario.logs)
+        if trace is not self.trace:
+            evidence = evidence.with_times_of(trace.requests)
+        notes = caveats(trace, policies)
+        trace = self._with_markers(block_edits, edits_at(Stage.MARKERS, policies))
 
-        if real.all():
-            replayed = replay(trace, scenario, evidence, waits, progress)
-            replayed.assumptions.extend(notes)
-            return Outcome(
-                trace, evidence, replayed, Ledger.simulated(trace, replayed, rates), np.empty((0, 4), np.int64)
-            )
-        replayed = replay(calls.trace, scenario, evidence.of_calls(origin, real), waits, progress)
-        of_calls = Ledger.simulated(calls.trace, replayed, rates.of(origin))
-        added_cost = np.bincount(origin[added], of_calls.cost()[added], len(trace)).astype(float)
-        sent = np.stack([calls.trace.requests["time_us"], origin, of_calls.read, of_calls.prompt], axis=1)[added]
-        counts = [counted(n, name) for kind, name in _ADDED.items() if (n := int((calls.kind == kind).sum()))]
-        notes.append(f"The bill has {' and '.join(counts)}; the token counts and hit rate do not.")
-        replayed = replayed.of(real, notes)
-        ledger = replace(Ledger.simulated(trace, replayed, rates), pings=added_cost)
-        return Outcome(trace, evidence, replayed, ledger, sent)
+        if scheduler:
+            from sim.hosted.on_cluster import replay_on_cluster
 
-    def evidence(self, settings: Logs) -> Evidence:
+            answers = replay_on_cluster(trace, scenario, evidence, policies, scheduler, progress)
+        else:
+            answers = replay(trace, scenario, evidence, policies, progress)
+        outcomes, added_calls = blame_changes(trace, scenario, answers), AddedCalls.of_records(answers.added_calls)
+        ledger = Ledger.simulated(trace, outcomes, added_calls, rates)
+        return Simulation(trace, scenario, evidence, outcomes, answers.ttft_s, added_calls, ledger, notes)
+
+    def _evidence_under(self, settings: Logs) -> Evidence:
         if settings not in self._evidence:
-            self._evidence[settings] = weigh_evidence(
-                self.trace, settings, lambda variant, known: replay(variant, Scenario(), known).outcomes
-            )
+            self._evidence[settings] = weigh_evidence(self.trace, settings, _as_logged)
         return self._evidence[settings]
 
-    def _rewritten(self, scenario: Scenario, following: Following) -> tuple[Trace, Rates]:
-        kept = {policy.keep: np.zeros(len(self.trace), bool) for policy, _ in following if policy.keep}
-        for policy, which in following:
-            if policy.keep:
-                kept[policy.keep] |= which
-        key = frozenset((keep, np.packbits(which).tobytes()) for keep, which in kept.items())
-        if key not in self._prompts:
-            trace = rewritten(self.trace, following)
-            rows = trace.requests
-            self._prompts[key] = trace, rates_for(trace, scenario, rows["model"], rows["prompt_tokens"])
-        return self._prompts[key]
+    def _edit_blocks(self, edits: EditsByRoute) -> tuple[Trace, Rates]:
+        """With its rates, which depend on each prompt's model and size."""
+        trace = with_blocks_edited(self.trace, edits)
+        return trace, rates_for(trace, self._scenario, trace.requests.model, trace.requests.prompt_tokens)
+
+    def _edit_markers(self, block_edits: EditsByRoute, edits: EditsByRoute) -> Trace:
+        trace, _ = self._with_blocks(block_edits)
+        return with_markers_edited(trace, edits)
+
+
+def _as_logged(trace: Trace, evidence: Evidence) -> tuple[Int32s, Uint8s]:
+    outcomes = blame_changes(trace, Scenario(), replay(trace, Scenario(), evidence))
+    return outcomes.read.copy(), compact(outcomes.cause.copy())  # copies, so that the other columns can go
+
+
+def _describe_refusals(trace: Trace) -> list[str]:
+    refusals = trace.requests.refusal
+    counts = np.bincount(refusals[refusals != Refusal.NONE])
+    reasons = [f"{Refusal(code).reason} ({count:,})" for code, count in enumerate(counts) if count]
+    return [f"Refused, and left out of every token count and bill: {'; '.join(reasons)}."] if reasons else []

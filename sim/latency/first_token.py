@@ -1,12 +1,11 @@
 """Time to first token where nothing queues: on a hosted API, or on one idle device."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 
 import numpy as np
-from msgspec import structs
-from numpy.typing import NDArray
 
-from sim.figures import Ints
+from sim._core import FirstToken
+from sim.columns import Floats, Ints
 from sim.latency.profile import DeviceProfile, HostedProfile, Profile, describe, load_profile
 from sim.latency.steps import step_model
 from sim.model.config import DEFAULT_SHAPE, find_shape, shape_of
@@ -21,8 +20,6 @@ OUTPUT_TOKENS_PER_S = 50.0
 class Timing:
     """How one model's requests are timed."""
 
-    ttft_s: Callable[[int, int], float]  # from the prompt's tokens, and those read
-
     def __init__(self, model: Model, scenario: Scenario) -> None:
         settings = scenario.latency
         self.profile = profile = _profile(model, settings)
@@ -33,18 +30,35 @@ class Timing:
             self.source += f" with {overhead_s:g} s of overhead"
         if isinstance(profile, HostedProfile):
             self.output_rate = self.output_rate or OUTPUT_TOKENS_PER_S
-            self.ttft_s = (profile if overhead_s is None else structs.replace(profile, overhead_s=overhead_s)).ttft_s
+            self.first_token = hosted_curve(profile, overhead_s)
         else:
             shape = timed_shape(scenario, profile)
             self.source = f"{shape.name}, with no queue, on {self.source}"
-            self._steps = steps = step_model(shape, profile)
+            self._steps = step_model(shape, profile)
             request_s = profile.overhead.request_s if overhead_s is None else overhead_s
-            self.ttft_s = lambda prompt, read: request_s + float(steps.seconds(read, prompt - read, 1))
+            self.first_token = FirstToken.on_device(self._steps, request_s)
 
-    def output_s(self, prompt_tokens: Ints, output_tokens: Ints) -> NDArray[np.float64]:
+    @classmethod
+    def of_models(cls, models: Iterable[Model], scenario: Scenario) -> list["Timing"]:
+        """One for each. Models differ only in their default profiles, so those with the same share one."""
+        models = list(models)
+        by_profile = {model.rules.latency_profile: model for model in models}
+        timings = {profile: cls(model, scenario) for profile, model in by_profile.items()}
+        return [timings[model.rules.latency_profile] for model in models]
+
+    def output_s(self, prompt_tokens: Ints, output_tokens: Ints) -> Floats:
         if self.output_rate:
             return output_tokens / self.output_rate
         return np.asarray((output_tokens - 1).clip(0) * self._steps.seconds(prompt_tokens + output_tokens / 2, 1, 1))
+
+
+def hosted_curve(profile: HostedProfile, overhead_s: float | None = None) -> FirstToken:
+    return FirstToken.on_curve(
+        overhead_s=profile.overhead_s if overhead_s is None else overhead_s,
+        prefill_s=profile.prefill_s,
+        attention_s=profile.attention_s,
+        read_s=profile.read_s,
+    )
 
 
 def timed_shape(scenario: Scenario, profile: DeviceProfile) -> Shape:
@@ -53,12 +67,20 @@ def timed_shape(scenario: Scenario, profile: DeviceProfile) -> Shape:
     return find_shape(scenario.model or "") or profile.model or shape_of(DEFAULT_SHAPE)
 
 
+def describe_timings(timings: list[Timing], prompt_tokens: Ints, read_tokens: Ints) -> list[str]:
+    """Default profiles have one output rate and no range, so any of the timings can speak for those."""
+    sources, last = " and ".join(sorted({timing.source for timing in timings})), timings[-1]
+    then = f", then {last.output_rate:g} tokens a second" if last.output_rate else ""
+    return [f"Latency is simulated as {sources}{then}.", *beyond_range(last.profile, prompt_tokens, read_tokens)]
+
+
 def beyond_range(profile: Profile, prompt_tokens: Ints, read_tokens: Ints) -> list[str]:
     """A sentence if some requests are larger than any that the profile measured."""
     covers = profile.covers
-    if not covers or not (
-        count := int(((prompt_tokens > covers.prompt_tokens) | (read_tokens > covers.cached_tokens)).sum())
-    ):
+    if not covers:
+        return []
+    count = int(((prompt_tokens > covers.prompt_tokens) | (read_tokens > covers.cached_tokens)).sum())
+    if not count:
         return []
     cached = f"up to {covers.cached_tokens:,}" if covers.cached_tokens else "none"
     return [

@@ -11,7 +11,8 @@ from msgspec import Struct, structs
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from sim.figures import Floats
+from sim.columns import Floats
+from sim.latency.first_token import hosted_curve
 from sim.latency.profile import Attention, DeviceProfile, HostedProfile, Link, Matmul, Overhead
 from sim.latency.steps import attention_model, grouped_layers, matmul_s, step_model
 from sim.model.shape import Shape
@@ -186,7 +187,7 @@ def correct(profile: DeviceProfile, points: Points, shape: Shape, gpus: int = 1)
 
 
 def hosted_times(profile: HostedProfile, points: Points) -> Floats:
-    return np.asarray(profile.ttft_s(points["cached"] + points["new"], points["cached"]))  # type: ignore[arg-type]
+    return np.asarray(hosted_curve(profile).seconds(points["cached"] + points["new"], points["cached"]))
 
 
 def fit_hosted(start: HostedProfile, points: Points) -> HostedProfile:

@@ -92,10 +92,6 @@ class HostedProfile(_Profile, frozen=True, kw_only=True, tag="hosted"):
     attention_s: NonNegative = 0.0
     read_s: NonNegative = 0.0
 
-    def ttft_s(self, prompt_tokens: float, read_tokens: float) -> float:
-        per_unread = self.prefill_s + self.attention_s * (prompt_tokens + read_tokens) / 1e6
-        return self.overhead_s + (per_unread * (prompt_tokens - read_tokens) + self.read_s * read_tokens) / 1e6
-
 
 class DeviceProfile(_Profile, frozen=True, kw_only=True, tag="device"):
     """The speed of each operator on one device, from which any model's step time follows."""

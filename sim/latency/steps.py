@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import structs
 
 from sim import _core
+from sim.columns import Floats
 from sim.errors import InputError
-from sim.figures import Floats
 from sim.latency.profile import Attention, DeviceProfile, Matmul
 from sim.model.shape import Shape
 

@@ -1,25 +1,16 @@
-"""A prompt without its text: packed blocks and markers. The layout is `Block` in csrc/tree/prefix_tree.h."""
+"""A prompt without its text: blocks, as csrc/tree/block.h declares them, and markers."""
 
-import struct
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Literal
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
+from sim import _core
 from sim.rules import Rules
 
-_BLOCK = struct.Struct("=QdQBBB5x")  # id, tokens, sketch, tier, kind, flags
-pack_block, unpack_blocks = _BLOCK.pack, _BLOCK.iter_unpack
-
-TIERS = ("tools", "system", "messages")
-TOOLS, SYSTEM, MESSAGES = range(3)
-
-Kind = Literal["content", "tool_use", "tool_result", "parameters"]
-KINDS: tuple[Kind, ...] = ("content", "tool_use", "tool_result", "parameters")
-CONTENT, TOOL_USE, TOOL_RESULT, PARAMETERS = range(4)
-
-MARKABLE, JOINED, REPLY, OPAQUE = 1, 2, 4, 8
+Blocks = NDArray[np.void]  # of `_core.BLOCK` records
 
 Marker = tuple[int, bool]  # the number of blocks that it ends, and whether its TTL is the long one
 
@@ -33,7 +24,6 @@ class Refusal(IntEnum):
     MISPLACED_MARKER = 3
     BAD_PREWARM = 4
     NO_AUTOMATIC_CACHING = 5
-    # Giving every marker one TTL mends the rest.
     UNKNOWN_TTL = 6
     TTL_ORDER = 7
     TTL_CONFLICT = 8
@@ -55,13 +45,28 @@ _REASONS = {
 }
 
 
-class Prompt(Struct, gc=False):
-    blocks: bytes
+class PackedPrompt(Struct, kw_only=True, gc=False):
+    """A prompt on its way into a tree."""
+
+    blocks: bytes  # `_core.BLOCK` records, or with `block_tokens` 64-bit hashes
     markers: list[Marker]
+    block_tokens: int = 0
+    tokens: int | None = None  # if the log states them; else they come from its usage or its blocks
     refusal: Refusal = Refusal.NONE
     estimated: bool = False  # the blocks' sizes are estimates, which recorded usage corrects
     inferred: bool = False  # the blocks come from counters, and the markers only say what is cached
-    moved_tokens: int = 0  # taken out of the blocks by `client.normalize`, and sent after them
+    moved_tokens: int = 0  # taken out of the blocks by an edit, and sent after them
+    name: str | None = None  # by which another prompt can extend this one
+    extends: tuple[str, int] | None = None  # a prompt, and how many of its blocks come before these
+
+    @classmethod
+    def of_hashes(cls, ids: list[int], block_tokens: int, tokens: int) -> "PackedPrompt":
+        """Hashes have no markers, so the whole prompt is taken as marked."""
+        packed = _core.as_ids(ids).tobytes()
+        return cls(blocks=packed, markers=[(len(ids), False)], block_tokens=block_tokens, tokens=tokens)
+
+    def unpacked(self) -> Blocks:
+        return np.frombuffer(self.blocks, _core.BLOCK)
 
 
 def check_markers(asked: Sequence[tuple[int, bool | None]], depth: int, rules: Rules) -> tuple[list[Marker], Refusal]:

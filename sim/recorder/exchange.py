@@ -9,14 +9,13 @@ from urllib.parse import unquote
 
 import msgspec
 
-from sim.prompt.blocks import Refusal, unpack_blocks
-from sim.prompt.bodies import BodyEncoder
+from sim.prompt.blocks import PackedPrompt, Refusal
 from sim.prompt.bodies.body import Body
+from sim.prompt.bodies.encoder import BodyEncoder
 from sim.rules import Catalog
-from sim.scenario import Scenario
 from sim.trace.native.format import Line
-from sim.trace.native.writer import KeyedHash, native_blocks, native_usage
-from sim.trace.usage import server_sent_events, streamed_usage
+from sim.trace.native.writer import KeyedHash, native_usage
+from sim.trace.usage import billed, server_sent_events, streamed_usage
 
 Label = str | Callable[[], str | None] | None
 
@@ -54,19 +53,20 @@ class Exchange:
 
 class LineMaker:
     def __init__(self, key: str) -> None:
-        self._hash = KeyedHash(key)
-        self._catalog = Catalog(Scenario())
+        self.hash = KeyedHash(key)
+        self._catalog = Catalog()
         self._bodies = BodyEncoder()
 
-    def line(self, exchange: Exchange) -> Line:
+    def line(self, exchange: Exchange) -> tuple[Line, PackedPrompt | None]:
+        """The line without its prompt, and the prompt if the body holds all of it."""
         body = msgspec.json.decode(exchange.body, type=Body, strict=False)
         received = exchange.decode(b"".join(chunk for _, chunk in exchange.chunks))
         streamed = not received.lstrip().startswith(b"{")
-        usage = body.billed(streamed_usage(_events(received, streamed), "usage"))
+        usage = billed(streamed_usage(_events(received, streamed), "usage"), body)
         in_path = MODEL_CALL.search(exchange.path)
         session, route, scope = exchange.labels
         if body.prompt_cache_key:
-            scope = f"{scope or ''}/{self._hash.of_text(body.prompt_cache_key)}"
+            scope = f"{scope or ''}/{self.hash.of_text(body.prompt_cache_key)}"
         first_s = round(_first_token_s(exchange), 6) if exchange.chunks else None
         line = Line(
             time=round(exchange.sent, 6),
@@ -81,14 +81,12 @@ class LineMaker:
             sizes="estimated",
             explicit=True,
         )
-        refusal = Refusal.LOGGED_ERROR if exchange.status >= 400 else Refusal.NONE
-        if refusal:
-            line.blocks = []
-        elif prompt := self._bodies.encode(body, self._catalog.model(line.model)):
-            line.blocks = native_blocks(unpack_blocks(prompt.blocks), prompt.markers, self._hash)
-            refusal = prompt.refusal
-        line.refused = refusal.name.lower() if refusal else None
-        return line
+        if exchange.status >= 400:
+            prompt: PackedPrompt | None = PackedPrompt(blocks=b"", markers=[], refusal=Refusal.LOGGED_ERROR)
+        else:
+            prompt = self._bodies.encode(body, self._catalog.model(line.model))
+        line.refused = prompt.refusal.name.lower() if prompt and prompt.refusal else None
+        return line, prompt
 
 
 def _events(received: bytes, streamed: bool) -> list[Any]:

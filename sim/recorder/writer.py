@@ -1,18 +1,19 @@
 """Hashes and appends finished exchanges on a thread of its own, so that no call waits for either."""
 
 import atexit
+import functools
 import logging
 import os
 import queue
 import threading
 from typing import ClassVar
 
-import msgspec
-
 from sim.errors import InputError
 from sim.recorder.exchange import Exchange, LineMaker
+from sim.recorder.recording import Recording
 
 MOST_WAITING = 1000  # exchanges; past this the disk is stuck, and memory must not grow without end
+_MOST_OPEN = 64  # files and keys for which earlier prompts are remembered
 
 _log = logging.getLogger("sim.recorder")
 
@@ -28,7 +29,7 @@ class Writer:
         if self._path.endswith((".gz", ".zst", ".bz2", ".xz")):
             raise InputError(f"{path}: a recording is plain JSON lines; compress it afterwards")
         try:
-            self._append(b"")
+            open(self._path, "a+b").close()
         except OSError as error:
             raise InputError(f"{path}: cannot write: {error.strerror}") from None
 
@@ -51,29 +52,20 @@ class Writer:
 
     @classmethod
     def _work(cls) -> None:
-        makers: dict[str, LineMaker] = {}
+        maker_for = functools.lru_cache(_MOST_OPEN)(LineMaker)
+        recording_for = functools.lru_cache(_MOST_OPEN)(lambda path, key: Recording(path, maker_for(key).hash))
         while True:
             job = cls._waiting.get()
             if isinstance(job, threading.Event):
                 job.set()
             else:
-                job[0]._write(job[1], makers)
+                writer, exchange = job
+                try:
+                    recording_for(writer._path, writer._key).append(*maker_for(writer._key).line(exchange))
+                except Exception as error:  # its message could quote the prompt
+                    _log.warning("A call was not recorded in %s: %s", writer._path, type(error).__name__)
+                del exchange
             del job  # it holds a prompt
-
-    def _write(self, exchange: Exchange, makers: dict[str, LineMaker]) -> None:
-        try:
-            maker = makers.get(self._key) or makers.setdefault(self._key, LineMaker(self._key))
-            self._append(msgspec.json.encode(maker.line(exchange)) + b"\n")
-        except Exception as error:  # its message could quote the prompt
-            _log.warning("A call was not recorded in %s: %s", self._path, type(error).__name__)
-
-    def _append(self, line: bytes) -> None:
-        """One write to a file opened for appending, so that the lines of several processes do not mix."""
-        with open(self._path, "a+b", buffering=0) as file:
-            if line and file.seek(0, os.SEEK_END):
-                file.seek(-1, os.SEEK_END)
-                line = line if file.read(1) == b"\n" else b"\n" + line  # after a line that a crash tore
-            file.write(line)
 
 
 Writer.start()

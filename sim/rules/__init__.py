@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,15 +12,13 @@ from msgspec import Meta, Struct
 from sim.errors import FieldError, InputError, shown
 from sim.files import merged, read_toml, typed
 from sim.rules.names import canonical
-from sim.scenario import Scenario
-from sim.units import MAX_TOKENS, Duration
+from sim.units import MAX_TOKENS, Duration, Tokens
 
 PROVIDERS = ("bedrock", "anthropic", "openai", "gemini", "deepseek")  # the first that serves a model applies
 ENGINES = ("vllm", "sglang")
 _BUILT_IN = PROVIDERS + ENGINES
 DEFAULT_MODEL = "claude-sonnet-4-6"
 
-Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
 Positive = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
 Multiplier = Annotated[float, Meta(ge=0, le=1000)]
 Parameter = Literal[
@@ -156,7 +155,10 @@ class _Provider:
         values: dict[str, Any] = {}
         for patterns, table in self._tables:
             if any(fnmatchcase(model, p.strip()) or canonical(p) == model for p in patterns.split("|")):
-                values |= table | ({"engine": values.get("engine", {}) | table["engine"]} if "engine" in table else {})
+                engine = values.get("engine", {}) | table.get("engine", {})  # it alone is laid over key by key
+                values |= table
+                if "engine" in table:
+                    values["engine"] = engine
         return typed(values, Rules)
 
 
@@ -166,12 +168,14 @@ def _built_in(name: str) -> _Provider:
 
 
 class Catalog:
-    """Resolves the model names of a log under a scenario's `model`, `rules` and `aliases`."""
+    """Resolves the model names of a log under the settings `model`, `rules` and `aliases`."""
 
-    def __init__(self, scenario: Scenario) -> None:
-        self._replacement = scenario.model
-        self._aliases = {name.lower(): target for name, target in scenario.aliases.items()}
-        self._forced = None if scenario.rules is None else _named(scenario.rules)
+    def __init__(
+        self, model: str | None = None, rules: str | None = None, aliases: Mapping[str, str] | None = None
+    ) -> None:
+        self._replacement = model
+        self._aliases = {name.lower(): target for name, target in (aliases or {}).items()}
+        self._forced = None if rules is None else _named(rules)
         self._models: dict[str, Model] = {}
 
     @property

@@ -4,60 +4,61 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import count
-from typing import Any
+from types import SimpleNamespace
+from typing import Literal
 
 import msgspec
 import numpy as np
 
+from sim.columns import UNKNOWN, batches
 from sim.prompt.blocks import Refusal
 from sim.rules import Model
 from sim.trace.io.times import as_date
 from sim.trace.native.format import Line
-from sim.trace.native.writer import KeyedHash, native_blocks, native_usage
-from sim.trace.trace import ROW, UNKNOWN, Trace
+from sim.trace.native.writer import KeyedHash, PromptWriter, native_usage
+from sim.trace.trace import Trace
 from sim.trace.usage import Usage
 from sim.units import MICROS
 
 _OUR_OWN_NAMES = ("main", "subagent")
 
 
-def to_native(trace: Trace, key: str | None = None, keep_names: bool = False) -> Iterator[bytes]:
+def to_native(
+    trace: Trace, key: str | None = None, keep_names: bool = False, whole_prompts: bool = False
+) -> Iterator[bytes]:
     """Lines that replay as `trace` does. Files share prefixes only if they were made with the same `key`.
 
-    Without a key, a random one is used and forgotten.
+    Without a key, a random one is used and forgotten. With `whole_prompts`, no line refers to another.
     """
     hash = KeyedHash(key or os.urandom(32))
+    prompts = PromptWriter(trace.tree, hash, whole_prompts)
+    model_names = [_shareable(model) for model in trace.models]
 
     def name(index: int) -> str | None:
         text = trace.name(index)
         return text if text is None or keep_names or text in _OUR_OWN_NAMES else hash.of_text(text)
 
-    for row in _rows(trace):
-        model, logged = trace.models[row["model"]], _known(row["logged_model"])
+    for number, row in enumerate(_rows(trace)):
+        model, logged = trace.models[row.model], _known(row.logged_model)
         line = Line(
-            time=as_date(row["time_us"]).isoformat() if row["dated"] else row["time_us"] / MICROS,
-            model=_shareable(model) if logged is not None or trace.read_under.model else None,
-            logged_model=None if logged in (None, row["model"]) else _shareable(trace.models[row["logged_model"]]),
-            session=name(row["session"]),
-            route=name(row["route"]),
-            scope=name(row["scope"]),
-            output_tokens=_known(row["output_tokens"]),
-            ttft_s=_seconds(row["recorded_ttft_us"]),
-            answered_s=_seconds(row["answered_us"]),
+            time=as_date(row.time_us).isoformat() if row.dated else row.time_us / MICROS,
+            model=model_names[row.model] if logged is not None or trace.read_under.model else None,
+            logged_model=None if logged in (None, row.model) else model_names[row.logged_model],
+            session=name(row.session),
+            route=name(row.route),
+            scope=name(row.scope),
+            output_tokens=_known(row.output_tokens),
+            ttft_s=_seconds(row.recorded_ttft_us),
+            answered_s=_seconds(row.answered_us),
             usage=native_usage(_usage(trace, row)),
-            prompt_tokens=row["prompt_tokens"],
-            sizes="inferred" if row["inferred"] else "estimated" if row["estimated"] else "exact",
-            refused=Refusal(row["refusal"]).name.lower() if row["refusal"] else None,
+            prompt_tokens=row.prompt_tokens,
+            sizes=_sizes(row),
+            refused=Refusal(row.refusal).name.lower() if row.refusal else None,
             explicit=model.rules.automatic_caching == "default",
-            opens=row["opens"],
-            placeholder_output=row["placeholder_output"],
+            opens=row.opens,
+            placeholder_output=row.placeholder_output,
         )
-        blocks = trace.tree.blocks(row["tip"])
-        if each := trace.tree.block_tokens(row["tip"]):
-            line.block_tokens, line.hash_ids = each, list(map(hash.of_id, blocks["id"].tolist()))
-        else:
-            markers = trace.markers[row["first_marker"] :][: row["marker_count"]]
-            line.blocks = native_blocks(blocks.tolist(), markers.tolist(), hash)
+        prompts.write(line, row.tip, trace.markers_of(number))
         yield msgspec.json.encode(line) + b"\n"
 
 
@@ -66,42 +67,52 @@ def to_mooncake(trace: Trace, block_tokens: int | None = None) -> Iterator[bytes
 
     The block size is by default the trace's own, or else 512.
     """
-    own = set(trace.tree.block_tokens(trace.requests["tip"]).tolist())
-    each = block_tokens or (own.pop() if len(own) == 1 else 0) or 512
+    own = np.unique(trace.tree.block_tokens(trace.requests.tip)).tolist()
+    each = block_tokens or (own[0] if len(own) == 1 and own[0] else 512)
     ids: dict[tuple[int, int], int] = {}
-    fresh, first_us = count(), int(trace.requests["time_us"][0])
+    fresh, first_us = count(), int(trace.requests.time_us[0])
     for row in _rows(trace):
-        if row["refusal"]:
+        if row.refusal:
             continue
-        length = row["prompt_tokens"]
-        nodes, ends = trace.tree.nodes(row["tip"]).tolist(), trace.tree.blocks(row["tip"])["tokens"].cumsum()
+        length = row.prompt_tokens
+        nodes, ends = trace.tree.nodes(row.tip).tolist(), trace.tree.blocks(row.tip)["tokens"].cumsum()
         # Two prompts share a block if its last token lies in the same node of the tree.
         holders = np.searchsorted(ends, np.minimum(np.arange(each, length + each, each), length)).tolist()
         keys = [(nodes[at], index) if at < len(nodes) else None for index, at in enumerate(holders)]
         ids.update((key, next(fresh)) for key in keys if key and key not in ids)
         line = {
-            "timestamp": (row["time_us"] - first_us) // 1000,
+            "timestamp": (row.time_us - first_us) // 1000,
             "input_length": length,
-            "output_length": max(row["output_tokens"], 0),
+            "output_length": max(row.output_tokens, 0),
             "hash_ids": [ids[key] if key else next(fresh) for key in keys],
         }
         yield msgspec.json.encode(line) + b"\n"
 
 
-def _rows(trace: Trace) -> Iterator[dict[str, Any]]:
-    return (dict(zip(ROW.names or (), row.item(), strict=True)) for row in trace.requests)
+def _rows(trace: Trace) -> Iterator[SimpleNamespace]:
+    """Each request, with its columns as attributes."""
+    for rows in batches(len(trace)):
+        columns = trace.requests.take(rows).columns()
+        for values in zip(*(column.tolist() for column in columns.values()), strict=True):
+            yield SimpleNamespace(**dict(zip(columns, values, strict=True)))
 
 
-def _usage(trace: Trace, row: dict[str, Any]) -> Usage:
+def _sizes(row: SimpleNamespace) -> Literal["exact", "estimated", "inferred"]:
+    if row.inferred:
+        return "inferred"
+    return "estimated" if row.estimated else "exact"
+
+
+def _usage(trace: Trace, row: SimpleNamespace) -> Usage:
     return Usage(
-        prompt_tokens=_known(row["recorded_prompt"]),
-        read=_known(row["recorded_read"]),
-        written=row["recorded_written"],
-        written_long=row["recorded_written_long"],
-        server_tools=row["server_tools"],
-        batch=row["batch"],
-        speed=trace.name(row["speed"]),
-        region=trace.name(row["region"]),
+        prompt_tokens=_known(row.recorded_prompt),
+        read=_known(row.recorded_read),
+        written=row.recorded_written,
+        written_long=row.recorded_written_long,
+        server_tools=row.server_tools,
+        batch=row.batch,
+        speed=trace.name(row.speed),
+        region=trace.name(row.region),
     )
 
 

@@ -1,264 +1,238 @@
-"""Collects calls from the readers in any order, and compiles them into a Trace."""
+"""Collects batches of calls in any order of time, and compiles them into a Trace."""
 
-import struct
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import structs
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
-from sim import _core
-from sim.prompt.blocks import Prompt, Refusal
-from sim.prompt.bodies.pieces import Source
-from sim.rules import DEFAULT_MODEL, Catalog, Model
+from sim.columns import (
+    UNKNOWN,
+    Bools,
+    ColumnBuilder,
+    Int32s,
+    Int64s,
+    Ints,
+    compact,
+    distinct,
+    group_rows,
+    look_up,
+    take,
+)
+from sim.errors import InputError
+from sim.prompt.blocks import Refusal
+from sim.rules import DEFAULT_MODEL, Model
 from sim.scenario import Scenario
+from sim.trace.calls import CallBatch, Calls, Conversation, Hashes, Names, batch_of
+from sim.trace.copies import merge_copies
+from sim.trace.forest import Forest
+from sim.trace.inference import infer_prompts
 from sim.trace.io.times import Time
 from sim.trace.links import link_requests
-from sim.trace.trace import ROW, UNKNOWN, Trace
-from sim.trace.usage import NO_USAGE, Usage
-from sim.units import MICROS, counted
+from sim.trace.notes import Notes
+from sim.trace.trace import Requests, Trace
+from sim.units import MAX_TOKENS, MICROS, counted
 
-_CODES = {"i8": "q", "i4": "i", "u1": "B", "b1": "?"}
-_pack_row = struct.Struct("".join(_CODES[ROW[name].str[1:]] for name in ROW.names or ()) + "0q").pack  # 0q pads the end
-_pack_marker = struct.Struct("=i?3x").pack
+MAX_REQUESTS = 500_000_000  # so that they and their markers can be numbered in 32 bits
 
-
-class Call(Struct, kw_only=True, gc=False):
-    """What a log says of one request, apart from its prompt."""
-
-    time: Time
-    line: int
-    model: str | None = None  # as logged
-    logged_model: str | None = None  # if the trace was converted under another
-    session: str | int | None = None
-    route: str | int | None = None
-    scope: str | int | None = None
-    usage: Usage = NO_USAGE
-    ttft_s: float | None = None
-    answered_s: float | None = None
-    failed: bool = False
-    opens: bool = False
-    placeholder_output: bool = False
-    restarts: bool = False  # the conversation was compacted before it
-    file: str | None = None  # if it is added after its file was read
+_MOST_TOKENS = 3 * MAX_TOKENS  # three counters at their limit
+_OPENING_US = 3600 * MICROS
 
 
-# Hears of each body: its file, its line, its prompt, and a way to get the text of its blocks.
-BodyListener = Callable[[str, int, Prompt, Callable[[], list[Source]]], None]
+@dataclass(frozen=True, kw_only=True)
+class _Collected(Calls):
+    """Columns in which the models and labels are numbered as in the trace."""
+
+    tip: Int64s  # UNKNOWN until the prompt is inferred
+    first_marker: Int32s
+    marker_count: Int32s
+    moved_tokens: Int32s
+    by_prefix: Bools
 
 
 class Builder:
-    def __init__(self, scenario: Scenario, on_body: BodyListener | None = None) -> None:
-        self.on_body = on_body
-        self.files_with_bodies: set[str] = set()
-        self.scenario = scenario
-        self.catalog = Catalog(scenario)
-        self.hosted = not self.catalog.on_engine
-        self.tree = _core.PrefixTree()
-        self.file = ""  # the one being read
-        self.usage_only: list[Call] = []
-        self.assumptions: list[str] = []
-        self.unused_fields: set[str] = set()
-        self.skipped_lines: dict[str, list[int]] = {}
-        self._counts: Counter[tuple[str, str]] = Counter()
-        self._rows = bytearray()
-        self._markers = bytearray()
-        self._marker_count = 0
+    def __init__(self, scenario: Scenario, file_names: list[str]) -> None:
+        self._scenario = scenario
+        self._catalog = scenario.catalog()
+        self._file_names = file_names
+        self._forest = Forest()
+        self._columns = {name: ColumnBuilder(dtype) for name, dtype in _Collected.dtypes().items()}
+        self._count = 0
         self._models: dict[Model, int] = {}
-        self._names: dict[str, int] = {}
-        self._roots: dict[tuple[object, ...], int] = {}
-
-    def assume(self, sentence: str) -> None:
-        if sentence not in self.assumptions:
-            self.assumptions.append(sentence)
-
-    def assume_well_placed(self, block_tokens: int) -> None:
-        if self.hosted:
-            self.assume(
-                f"Hashes of {block_tokens:,}-token blocks have no markers; they replay as if markers were well placed."
-            )
-
-    def begin_file(self, name: str) -> None:
-        self.file = name
-        self._name(name)  # ties are broken by this index
-
-    def count(self, sentence: str, noun: str = "request") -> None:
-        """Report something left out or guessed. `sentence` has a {} for the number of times."""
-        self._counts[sentence, noun] += 1
-
-    def root(self, call: Call, block_tokens: int = 0) -> int:
-        """The empty prompt of a call's cache."""
-        model = self.catalog.model(call.model)
-        key = (model.provider, model.canonical, self._name(call.scope), block_tokens)
-        if key not in self._roots:
-            self._roots[key] = self.tree.add_root(block_tokens, model.rules.joins_tool_runs)
-        return self._roots[key]
-
-    def add(self, call: Call, prompt: Prompt, prompt_tokens: int | None = None) -> None:
-        """Add a call with content blocks. Without `prompt_tokens`, its size comes from usage or the blocks."""
-        tip = self.tree.insert_blocks(self.root(call), prompt.blocks, call.time[0])
-        by_prefix = prompt.inferred or self.catalog.model(call.model).rules.mechanism == "prefix"
-        self.add_tip(call, tip, _known(prompt_tokens), prompt, by_prefix)
-
-    def add_hashes(self, call: Call, ids: list[int], block_tokens: int, prompt_tokens: int) -> None:
-        tip = self.tree.insert_hashes(self.root(call, block_tokens), ids)
-        self.add_tip(call, tip, prompt_tokens, Prompt(b"", [(len(ids), False)]))
-
-    def add_usage_only(self, call: Call) -> None:
-        """Keep a call whose prompt is not in the log, until its conversation can be inferred."""
-        if call.usage.prompt_tokens is not None or call.failed:
-            call.file = call.file or self.file
-            call.session, call.route, call.scope = (
-                None if label is None else str(label) for label in (call.session, call.route, call.scope)
-            )
-            self.usage_only.append(call)
-        else:
-            self.count("Left out {} with neither a whole body nor usage.")
-
-    def add_tip(self, call: Call, tip: int, prompt_tokens: int, prompt: Prompt, by_prefix: bool = True) -> None:
-        """Add a call whose blocks are already in the tree."""
-        usage, name, markers, logged = call.usage, self._name, prompt.markers, call.logged_model or call.model
-        written_long = usage.written_long
-        if written_long is None:
-            written_long = usage.written if markers and all(is_long for _, is_long in markers) else 0
-        self._rows += _pack_row(
-            call.time[0],
-            tip,
-            self._marker_count,
-            prompt_tokens,
-            len(markers),
-            _known(usage.output_tokens),
-            self._model(self.catalog.model(call.model)),
-            self._model(self.catalog.named(logged)) if logged else UNKNOWN,
-            name(call.session),
-            name(call.route),
-            name(call.scope),
-            name(usage.region),
-            name(usage.speed if usage.speed != "standard" else None),
-            name(call.file or self.file),
-            call.line,
-            UNKNOWN,
-            _micros(call.ttft_s),
-            _micros(call.answered_s),
-            _known(usage.prompt_tokens),
-            _known(usage.read),
-            usage.written or 0,
-            written_long or 0,
-            _moved_tokens(prompt, usage.prompt_tokens),
-            prompt.refusal or (Refusal.LOGGED_ERROR if call.failed else Refusal.NONE),
-            call.time[1],
-            by_prefix,
-            prompt.estimated,
-            usage.server_tools,
-            usage.batch,
-            prompt.inferred,
-            call.opens,
-            call.placeholder_output,
-        )
-        for marker in markers:
-            self._markers += _pack_marker(*marker)
-        self._marker_count += len(markers)
-
-    def add_like(self, call: Call, depths: NDArray[Any], **columns: NDArray[Any]) -> None:
-        """Add many prompts of `depths` hashes, which differ from `call` only in `columns`."""
-        self.add_tip(call, 0, 0, Prompt(b"", []))
-        rows = np.frombuffer(self._rows[-ROW.itemsize :] * len(depths), ROW)
-        del self._rows[-ROW.itemsize :]
-        for name, values in columns.items():
-            rows[name] = values
-        rows["first_marker"] += np.arange(len(rows))
-        rows["marker_count"] = 1
-        markers = np.zeros(len(rows), _core.MARKER)
-        markers["depth"] = depths
-        self._rows += rows.data
-        self._markers += markers.tobytes()
-        self._marker_count += len(rows)
-
-    def notes(self) -> list[str]:
-        return self.assumptions + [text.format(counted(n, noun)) for (text, noun), n in self._counts.items()]
+        self._names = Names()
+        self._conversations: Counter[str] = Counter()
 
     def __len__(self) -> int:
-        return len(self._rows) // ROW.itemsize
+        return self._count
 
-    def finish(self) -> Trace:
-        rows = np.frombuffer(self._rows, ROW)
-        self._align_clocks(rows)
-        order = np.lexsort((rows["line"], rows["file"], rows["time_us"]))
-        if (np.diff(order) < 0).any():
-            rows = rows[order]
+    def add(self, batch: CallBatch | Conversation) -> None:
+        """Raises InputError past the most requests that a trace can have."""
+        if isinstance(batch, Conversation):
+            batch = self._placed_in_time(batch)
+        if self._count + len(batch.calls) > MAX_REQUESTS:
+            raise InputError(f"a trace has at most {MAX_REQUESTS:,} requests; run a part of the log at a time")
+        calls = self._renumbered(batch)
         models = list(self._models)
-        tail_tokens = np.array([model.rules.tail_tokens for model in models])[rows["model"]]
-        self._fix_sizes(rows, tail_tokens + rows["moved_tokens"])
-        markers = np.frombuffer(self._markers, _core.MARKER)
-        changes = link_requests(rows, markers, self.tree, self.hosted)
-        _mark_openings(rows)
-        if self.hosted and not self.scenario.model and (unnamed := int((rows["logged_model"] == UNKNOWN).sum())):
-            who = "The trace names no model" if unnamed == len(rows) else f"No model on {counted(unnamed, 'request')}"
-            self.assume(f"{who}: {DEFAULT_MODEL} is assumed (choose with --model).")
+        if isinstance(batch.prompts, Hashes):
+            inserted = self._forest.insert_hashes(batch.prompts, calls, models)
+        elif batch.prompts:
+            inserted = self._forest.insert(batch.prompts, calls, models, self._count)
+        else:
+            inserted = {}
+        by_prefix = look_up([model.rules.mechanism == "prefix" for model in models], calls.model) | calls.inferred
+        defaults = {"first_marker": 0, "marker_count": 0, "moved_tokens": 0, "by_prefix": by_prefix}
+        if "by_prefix" in inserted:
+            inserted["by_prefix"] = by_prefix | inserted["by_prefix"]
+        for name, column in _Collected.filled(len(calls), **calls.columns() | defaults | inserted).columns().items():
+            self._columns[name].extend(column)
+        self._count += len(calls)
+
+    def finish(self, notes: Notes) -> Trace:
+        """The builder is empty afterwards. Raises InputError."""
+        # A plain dict, so that each column is let go as soon as it is replaced.
+        columns = {name: self._columns.pop(name).column() for name in list(self._columns)}
+        models, names = list(self._models), self._names.texts
+        self._names = Names()
+        self._forest.fill_in_late_tips(columns, self._file_names)
+        merge_copies(columns)
+        _align_clocks(columns, notes)
+        _sort_by_arrival(columns)
+        infer_prompts(columns, self._forest, models, names, self._catalog)
+        tree, markers = self._forest.tree, self._forest.markers()
+        _fill_in_writes(columns, markers)
+        self._fix_sizes(columns, models)
+        if tree.restated:
+            notes.assume("Some block ids come with several sizes: each keeps its first, and any excess is plain input.")
+        _mark_openings(columns)
+        _share_equal_columns(columns)
+
+        is_hosted = not self._catalog.on_engine
+        requests = Requests.filled(len(columns["tip"]), **{n: columns[n] for n in Requests.dtypes() if n in columns})
+        del columns
+        requests, changes = link_requests(tree, requests, markers, finds_changes=is_hosted)
+        unnamed = int(np.count_nonzero(requests.logged_model == UNKNOWN))
+        if unnamed and is_hosted and not self._scenario.model:
+            who = (
+                "The trace names no model" if unnamed == len(requests) else f"No model on {counted(unnamed, 'request')}"
+            )
+            notes.assume(f"{who}: {DEFAULT_MODEL} is assumed (choose with --model).")
         return Trace(
-            requests=rows,
+            requests=requests,
             markers=markers,
             changes=changes,
-            tree=self.tree,
+            tree=tree,
             models=models,
-            names=list(self._names),
-            assumptions=self.notes(),
-            skipped_lines=self.skipped_lines,
-            files_with_bodies=frozenset(self.files_with_bodies),
-            read_under=self.scenario,
+            names=names,
+            file_names=self._file_names,
+            assumptions=notes.sentences(),
+            skipped_lines=notes.skipped_lines,
+            files_with_bodies=frozenset(notes.files_with_bodies),
+            read_under=self._scenario,
         )
 
-    def _align_clocks(self, rows: NDArray[np.void]) -> None:
-        dated, times = rows["dated"], rows["time_us"]
-        if dated.any() and not dated.all():
-            times[~dated] += times[dated].min() - times[~dated].min()
-            self.assume(f"{counted(int((~dated).sum()), 'request')} with no date start with the first dated one.")
-            dated[:] = True
+    def _placed_in_time(self, conversation: Conversation) -> CallBatch:
+        """Its start is a draw that its name and the seed fix. A name that has been used gets a number."""
+        self._conversations[conversation.name] += 1
+        uses, logs = self._conversations[conversation.name], self._scenario.logs
+        name = conversation.name if uses == 1 else f"{conversation.name}#{uses}"
+        draw = xxh3_64_intdigest(f"{logs.seed} {name}".encode()) / 2**64
+        start_us = round(draw * logs.start_spread * 1000) * 1000
+        scope = name if conversation.has_own_cache else None
+        return batch_of(
+            [
+                structs.replace(
+                    call, time=Time(start_us + call.time.micros, False), session=f"{name}{call.session}", scope=scope
+                )
+                for call in conversation.calls
+            ]
+        )
 
-    def _fix_sizes(self, rows: NDArray[np.void], tail_tokens: NDArray[np.int64]) -> None:
+    def _renumbered(self, batch: CallBatch) -> Calls:
+        """With the trace's own numbers in place of the batch's."""
+        calls, catalog = batch.calls, self._catalog
+
+        def renumber(column: Ints, number_of: Any) -> NDArray[np.int32]:
+            numbers = np.full(len(batch.names) + 1, UNKNOWN, np.int32)  # UNKNOWN indexes the last
+            present = distinct(column)
+            numbers[present] = [number_of(None if index == UNKNOWN else batch.names[index]) for index in present]
+            return take(numbers, column)
+
+        def number_of_model(model: Model) -> int:
+            return self._models.setdefault(model, len(self._models))
+
+        labels = ("session", "route", "scope", "region")
+        return calls.with_columns(
+            model=renumber(calls.model, lambda name: number_of_model(catalog.model(name))),
+            logged_model=renumber(
+                calls.logged_model, lambda name: number_of_model(catalog.named(name)) if name else UNKNOWN
+            ),
+            speed=renumber(calls.speed, lambda name: UNKNOWN if name == "standard" else self._names[name]),
+            **{label: renumber(getattr(calls, label), self._names.__getitem__) for label in labels},
+        )
+
+    def _fix_sizes(self, columns: dict[str, NDArray[Any]], models: list[Model]) -> None:
         """One prefix, one size: that of its first request with a recorded total, or else of its first."""
-        tips, size, recorded = rows["tip"], rows["prompt_tokens"], rows["recorded_prompt"]
-        unsized = size == UNKNOWN
-        has_total = unsized & (recorded != UNKNOWN)
-        exact = has_total & ~rows["server_tools"]
-        self.tree.fix_sizes(tips[exact], np.maximum(recorded[exact] - tail_tokens[exact], 0))
-        ends = self.tree.fix_sizes(tips, np.full(len(rows), UNKNOWN))
-        size[unsized] = (ends + tail_tokens)[unsized]
-        size[has_total] = recorded[has_total]
-        if self.tree.restated:
-            self.assume("Some block ids come with several sizes: each keeps its first, and any excess is plain input.")
+        tree, tips, recorded = self._forest.tree, columns["tip"], columns["recorded_prompt"]
+        unsized = np.flatnonzero(columns["prompt_tokens"] == UNKNOWN)
+        tail_tokens = look_up([model.rules.tail_tokens for model in models], columns["model"])
+        after_blocks = tail_tokens[unsized] + columns["moved_tokens"][unsized]
+        totals = recorded[unsized]
+        exact = (totals != UNKNOWN) & ~columns["server_tools"][unsized]
+        tree.fix_sizes(tips[unsized[exact]], (totals - after_blocks)[exact].clip(0))
+        ends = tree.fix_sizes(tips, UNKNOWN)
+        if ends.max() > _MOST_TOKENS:
+            row = ends.argmax()
+            where = f"{self._file_names[columns['file'][row]]}, line {columns['line'][row]}"
+            raise InputError(f"{where}: a prompt is at most {MAX_TOKENS:,} tokens")
+        if len(unsized):
+            sizes = columns["prompt_tokens"] = columns["prompt_tokens"].copy()
+            sizes[unsized] = np.where(totals == UNKNOWN, ends[unsized] + after_blocks, totals)
 
-    def _model(self, model: Model) -> int:
-        return self._models.setdefault(model, len(self._models))
 
-    def _name(self, name: str | int | None) -> int:
-        return UNKNOWN if name is None or name == "" else self._names.setdefault(str(name), len(self._names))
+def _align_clocks(columns: dict[str, NDArray[Any]], notes: Notes) -> None:
+    dated, times = columns["dated"], columns["time_us"]
+    if dated.any() and not dated.all():
+        columns["time_us"] = np.where(dated, times, times + times[dated].min() - times[~dated].min())
+        columns["dated"] = compact(np.ones(len(dated), bool))
+        notes.assume(f"{counted(int((~dated).sum()), 'request')} with no date start with the first dated one.")
 
 
-def _mark_openings(rows: NDArray[np.void]) -> None:
+def _sort_by_arrival(columns: dict[str, NDArray[Any]]) -> None:
+    order = np.lexsort((columns["line"], columns["file"], columns["time_us"]))
+    if (order[1:] < order[:-1]).any():
+        for name in columns:
+            columns[name] = take(columns[name], order)
+
+
+def _fill_in_writes(columns: dict[str, NDArray[Any]], markers: NDArray[np.void]) -> None:
+    """Where a log does not split its writes by TTL, they are long if all the request's markers are."""
+    written, long = compact(columns["recorded_written"].clip(0)), columns["recorded_written_long"]
+    if markers["is_long"].any():
+        long_so_far = np.append(0, markers["is_long"].cumsum())
+        first, count = columns["first_marker"], columns["marker_count"]
+        all_long = (count > 0) & (long_so_far[first + count] - long_so_far[first] == count)
+        long = np.where((long == UNKNOWN) & all_long, written, long)
+    columns["recorded_written"], columns["recorded_written_long"] = written, compact(long.clip(0))
+
+
+def _mark_openings(columns: dict[str, NDArray[Any]]) -> None:
     """Mark the first call of each session and route in a file's first hour: it may read older entries."""
-    known = np.flatnonzero((rows["recorded_read"] != UNKNOWN) & ~rows["inferred"] & (rows["refusal"] == Refusal.NONE))
+    has_counters = (columns["recorded_read"] != UNKNOWN) & ~columns["inferred"]
+    known = np.flatnonzero(has_counters & (columns["refusal"] == Refusal.NONE))
     if not len(known):
         return
-    _, firsts, file = np.unique(rows["file"], return_index=True, return_inverse=True)
-    early = known[(rows["time_us"] - rows["time_us"][firsts][file])[known] < 3600 * MICROS]
-    keys = np.stack([rows[name][early] for name in ("file", "model", "scope", "session", "route")], axis=1)
-    rows["opens"][early[np.unique(keys, axis=0, return_index=True)[1]]] = True
+    first_of_file, file = group_rows(columns["file"])
+    early = known[columns["time_us"][known] - columns["time_us"][first_of_file[file[known]]] < _OPENING_US]
+    firsts, _ = group_rows(*(columns[name][early] for name in ("file", "model", "scope", "session", "route")))
+    columns["opens"] = columns["opens"].copy()
+    columns["opens"][early[firsts]] = True
 
 
-def _moved_tokens(prompt: Prompt, recorded: int | None) -> int:
-    """Scaled to a recorded total, as the blocks are."""
-    if not prompt.moved_tokens or recorded is None:
-        return prompt.moved_tokens
-    estimate = prompt.moved_tokens + float(np.frombuffer(prompt.blocks, _core.BLOCK)["tokens"].sum())
-    return round(recorded * prompt.moved_tokens / estimate)
-
-
-def _known(count: int | None) -> int:
-    return UNKNOWN if count is None else count
-
-
-def _micros(seconds: float | None) -> int:
-    return UNKNOWN if seconds is None else round(seconds * MICROS)
+def _share_equal_columns(columns: dict[str, NDArray[Any]]) -> None:
+    """Most logs name every model and record every size, so these pairs need memory only once."""
+    for name, other in (("logged_model", "model"), ("recorded_prompt", "prompt_tokens")):
+        if np.array_equal(columns[name], columns[other]):
+            columns[name] = columns[other]

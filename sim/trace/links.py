@@ -4,33 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim import _core
-from sim.prompt.blocks import Refusal
-from sim.trace.trace import UNKNOWN
+from sim.trace.trace import Changes, Requests
 
 
 def link_requests(
-    rows: NDArray[np.void], markers: NDArray[np.void], tree: _core.PrefixTree, finds_changes: bool = True
-) -> NDArray[np.void]:
-    """Sets `turn_of`, and returns the changes."""
-    rows["turn_of"] = UNKNOWN
-    has_sessions = (rows["session"] != UNKNOWN).any()
-    if not has_sessions and tree.block_tokens(rows["tip"]).all():  # bare hashes show neither
-        return np.empty(0, _core.CHANGE)
-    served = np.flatnonzero(rows["refusal"] == Refusal.NONE)
-    earlier = tree.find_turns(rows["tip"][served], rows["prompt_tokens"][served], rows["session"][served])
-    rows["turn_of"][served] = np.where(earlier == UNKNOWN, UNKNOWN, served[earlier])
-    if not finds_changes:
-        return np.empty(0, _core.CHANGE)
-
-    sent = np.zeros(len(rows), _core.SENT)
-    sent["tip"], sent["time"] = rows["tip"].view(_core.NODE), rows["time_us"]
-    sent["marked"] = last_marked(rows, markers) * (rows["refusal"] == Refusal.NONE)
-    for column in ("session", "route", "scope", "turn_of", "inferred"):
-        sent[column] = rows[column]
-    return tree.find_changes(sent)
-
-
-def last_marked(rows: NDArray[np.void], markers: NDArray[np.void]) -> NDArray[np.int32]:
-    """The depth of each request's last marker, or 0."""
-    last = np.where(rows["marker_count"] > 0, rows["first_marker"] + rows["marker_count"], 0)
-    return np.append(np.int32(0), markers["depth"])[last]
+    tree: _core.PrefixTree, requests: Requests, markers: NDArray[np.void], finds_changes: bool = True
+) -> tuple[Requests, Changes]:
+    """The requests with their `turn_of`, and their changes."""
+    requests = requests.with_columns(turn_of=_core.find_turns(tree, requests, markers))
+    changes = _core.find_changes(tree, requests, markers) if finds_changes else np.empty(0, _core.CHANGE)
+    return requests, Changes.of_records(changes)

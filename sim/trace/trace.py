@@ -1,66 +1,90 @@
-"""The Trace: all that a replay needs, with no prompt text and no JSON."""
+"""The Trace: all that a replay needs, with no prompt text and no JSON. Nothing changes one once it is built."""
 
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sim._core import PrefixTree
-from sim.prompt.blocks import Refusal
-from sim.rules import Model
+from sim.columns import UNKNOWN, Bools, Columns, Floats, Int32s, Int64s, Uint8s, batches, distinct, look_up
+from sim.prompt.blocks import Marker, Refusal
+from sim.prompt.request import Prompt, Request
+from sim.rules import Model, Rules
 from sim.scenario import Scenario
 from sim.units import MICROS
 
-UNKNOWN = -1
+NO_ROUTE = "none"
 
-ROW = np.dtype(
-    [
-        ("time_us", "i8"),  # since 1970 if the trace is dated
-        ("tip", "i8"),  # the prompt, as a node of the tree
-        ("first_marker", "i8"),  # index into Trace.markers
-        ("prompt_tokens", "i8"),
-        ("marker_count", "i4"),
-        ("output_tokens", "i4"),  # or UNKNOWN
-        ("model", "i4"),  # these two index Trace.models
-        ("logged_model", "i4"),  # or UNKNOWN
-        ("session", "i4"),  # these six index Trace.names, or are UNKNOWN
-        ("route", "i4"),
-        ("scope", "i4"),
-        ("region", "i4"),
-        ("speed", "i4"),
-        ("file", "i4"),
-        ("line", "i4"),
-        ("turn_of", "i4"),  # the request that this one continues, or UNKNOWN
-        ("recorded_ttft_us", "i8"),  # this and the next five are as logged, or UNKNOWN
-        ("answered_us", "i8"),  # the delay to the first sign of the response
-        ("recorded_prompt", "i4"),
-        ("recorded_read", "i4"),
-        ("recorded_written", "i4"),
-        ("recorded_written_long", "i4"),
-        ("moved_tokens", "i4"),  # as in Prompt
-        ("refusal", "u1"),  # a Refusal
-        ("dated", "?"),
-        ("by_prefix", "?"),  # any live prefix hits, whether or not a marker ended it
-        ("estimated", "?"),  # the blocks' sizes are estimates, scaled to recorded_prompt if that is known
-        ("server_tools", "?"),
-        ("batch", "?"),
-        ("inferred", "?"),  # the log has no prompt, so the blocks are inferred from its counters
-        ("opens", "?"),  # nothing earlier in its conversation was logged
-        ("placeholder_output", "?"),
-    ],
-    align=True,  # columns go to C++ in place
-)
+
+@dataclass(frozen=True, kw_only=True)
+class Logged(Columns):
+    """What a log says of each request. A count or an index that it lacks is UNKNOWN."""
+
+    time_us: Int64s  # since 1970 if it is dated
+    dated: Bools
+    file: Int32s  # an index into the trace's `file_names`
+    line: Int32s
+    model: Int32s  # these two index its `models`
+    logged_model: Int32s
+    session: Int32s  # these five index its `names`
+    route: Int32s
+    scope: Int32s
+    region: Int32s
+    speed: Int32s
+    prompt_tokens: Int32s
+    output_tokens: Int32s
+    recorded_prompt: Int32s
+    recorded_read: Int32s
+    recorded_written: Int32s  # these two are 0 in a trace if the log has none
+    recorded_written_long: Int32s
+    recorded_ttft_us: Int64s
+    answered_us: Int64s  # the delay to the first sign of the response
+    refusal: Uint8s  # a Refusal
+    estimated: Bools  # the blocks' sizes are estimates, scaled to recorded_prompt if that is known
+    inferred: Bools  # the log has no prompt, so the blocks are inferred from its counters
+    server_tools: Bools
+    batch: Bools
+    opens: Bools  # nothing earlier in its conversation was logged
+    placeholder_output: Bools
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requests(Logged):
+    """In order of arrival, with ties in file order."""
+
+    tip: Int64s  # the prompt, as a node of the tree
+    first_marker: Int32s  # an index into the trace's `markers`
+    marker_count: Int32s
+    by_prefix: Bools  # any live prefix hits, whether or not a marker ended it
+    turn_of: Int32s  # the request that this one continues
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes(Columns):
+    """The requests that differ from their predecessors, in order. csrc/tree/changes.h describes each column."""
+
+    request: Int32s
+    predecessor: Int32s
+    depth: Int32s
+    predecessor_depth: Int32s
+    from_token: Int64s
+    until_token: Int64s
+    cause: Uint8s
+    new_question: Bools
 
 
 @dataclass(frozen=True)
 class Trace:
-    requests: NDArray[np.void]  # ROW records in order of arrival, ties in file order
-    markers: NDArray[np.void]
-    changes: NDArray[np.void]  # `Change` in csrc/tree/changes.h, in order of request
+    requests: Requests
+    markers: NDArray[np.void]  # `_core.MARKER` records
+    changes: Changes
     tree: PrefixTree
     models: list[Model]
     names: list[str]
+    file_names: list[str]
     assumptions: list[str]
     skipped_lines: dict[str, list[int]]  # by file
     files_with_bodies: frozenset[str]
@@ -73,6 +97,43 @@ class Trace:
     def name(self, index: int) -> str | None:
         return None if index == UNKNOWN else self.names[index]
 
+    def route_name(self, index: int) -> str:
+        return NO_ROUTE if index == UNKNOWN else self.names[index]
+
+    def model_of(self, request: int) -> Model:
+        return self.models[int(self.requests.model[request])]
+
+    def file_of(self, request: int) -> str:
+        return self.file_names[int(self.requests.file[request])]
+
+    def markers_of(self, request: int) -> list[Marker]:
+        first = self.requests.first_marker[request]
+        markers: list[Marker] = self.markers[first : first + self.requests.marker_count[request]].tolist()
+        return markers
+
+    def by_rules(self, value: Callable[[Rules], Any]) -> NDArray[Any]:
+        """A column of what each request's rules give."""
+        return look_up([value(model.rules) for model in self.models], self.requests.model)
+
+    def each_request(self) -> Iterator[Request]:
+        """In order of arrival, and only as they are asked for."""
+        for rows in batches(len(self)):
+            batch = self.requests.take(rows)
+            columns = (batch.model, batch.session, batch.route, batch.batch)
+            for prompt, model, session, route, in_batch in zip(
+                self._prompts(batch), *(c.tolist() for c in columns), strict=True
+            ):
+                yield Request(model=self.models[model], session=session, route=route, batch=in_batch, prompt=prompt)
+
+    def _prompts(self, requests: Requests) -> Iterator[Prompt]:
+        counts = requests.marker_count
+        ends = counts.cumsum()
+        starts = ends - counts
+        markers = self.markers[np.arange(counts.sum()) + (requests.first_marker - starts).repeat(counts)].tolist()
+        columns = (requests.tip, requests.prompt_tokens, requests.refusal, starts, ends)
+        for tip, tokens, refusal, start, end in zip(*(column.tolist() for column in columns), strict=True):
+            yield Prompt(self.tree, tip, tokens, markers[start:end], refusal)
+
     @property
     def on_engine(self) -> bool:
         return self.models[0].rules.engine is not None
@@ -80,7 +141,7 @@ class Trace:
     @property
     def files(self) -> list[str]:
         """Those that hold its requests."""
-        return [self.names[index] for index in np.unique(self.requests["file"])]
+        return [self.file_names[index] for index in distinct(self.requests.file)]
 
     @property
     def can_reread(self) -> bool:
@@ -89,15 +150,15 @@ class Trace:
 
     @property
     def duration_s(self) -> float:
-        return int(self.requests["time_us"][-1] - self.requests["time_us"][0]) / MICROS
+        return int(self.requests.time_us[-1] - self.requests.time_us[0]) / MICROS
 
-    def times_s(self) -> NDArray[np.float64]:
+    def times_s(self) -> Floats:
         """From the first request."""
-        return np.asarray((self.requests["time_us"] - self.requests["time_us"][0]) / MICROS)
+        return np.asarray((self.requests.time_us - self.requests.time_us[0]) / MICROS)
 
-    def sent_tokens(self) -> NDArray[np.int64]:
+    def sent_tokens(self) -> Int64s:
         """Prompt sizes where markers do not matter, so that only a logged error stops a request."""
-        return np.where(self.requests["refusal"] == Refusal.LOGGED_ERROR, 0, self.requests["prompt_tokens"])
+        return np.where(self.requests.refusal == Refusal.LOGGED_ERROR, np.int64(0), self.requests.prompt_tokens)
 
     def models_in_use(self) -> dict[int, Model]:
-        return {index: self.models[index] for index in np.unique(self.requests["model"]).tolist()}
+        return {index: self.models[index] for index in distinct(self.requests.model)}

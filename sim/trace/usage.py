@@ -1,17 +1,16 @@
 """What a provider recorded of a call, in one form whatever the provider's spelling."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct, structs
 
 from sim.errors import FieldError, field_error
-from sim.units import MAX_TOKENS
+from sim.prompt.bodies.body import Body
+from sim.units import Name, Tokens
 
-Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
-Seconds = Annotated[float, Meta(ge=0, le=1e7)]
-Name = Annotated[str, Meta(max_length=2048)]
+_PRICED_TIERS = ("flex", "priority", "fast", "ultrafast")
 
 
 class Usage(Struct, frozen=True, kw_only=True, gc=False):
@@ -29,6 +28,9 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
 
 
 NO_USAGE = Usage()
+
+OVER_THE_PROMPT = "more tokens were read and written than the prompt has"
+OVER_THE_WRITES = "more tokens were written at the long TTL than were written"
 
 
 class Lifetimes(Struct, omit_defaults=True):
@@ -81,16 +83,16 @@ class LoggedUsage(Struct, omit_defaults=True):
     cacheDetails: list[_CacheDetail] | None = None
 
     def normalised(self, field: str, service_tier: str | None = None) -> Usage:
-        """Raises FieldError if the counters contradict each other."""
+        """In the one form. Raises FieldError if the counters contradict each other."""
         prompt, read, written, long = self._counters()
         if prompt is None:
             read = written = long = None
         elif read is None and written is not None:
             read = 0
         if (read or 0) + (written or 0) > (prompt or 0):
-            raise FieldError(field, "more tokens were read and written than the prompt has")
+            raise FieldError(field, OVER_THE_PROMPT)
         if long and written is not None and long > written:
-            raise FieldError(field, "more tokens were written at the long TTL than were written")
+            raise FieldError(field, OVER_THE_WRITES)
         output = _first(self.output_tokens, self.completion_tokens, self.outputTokens)
         if self.promptTokenCount is not None:
             output = self.candidatesTokenCount + self.thoughtsTokenCount
@@ -103,7 +105,7 @@ class LoggedUsage(Struct, omit_defaults=True):
             output_tokens=output,
             server_tools=any((self.server_tool_use or {}).values()),
             batch=tier == "batch",
-            speed=tier if self.speed != "fast" and tier in ("flex", "priority", "fast", "ultrafast") else self.speed,
+            speed=speed_of(self.speed, tier),
             region=self.inference_geo,
         )
 
@@ -124,7 +126,23 @@ class LoggedUsage(Struct, omit_defaults=True):
         if self.prompt_tokens is not None or (read is None and written is None):
             whole = _first(self.prompt_tokens, plain)
             return whole, _first(read, included), _first(written, details.cache_write_tokens), long
-        return None if plain is None else plain + (read or 0) + (written or 0), read, written or 0, long
+        whole = None if plain is None else plain + (read or 0) + (written or 0)
+        return whole, read, written or 0, long
+
+
+def billed(usage: Usage, body: Body) -> Usage:
+    """With what the request says where the response is silent."""
+    return structs.replace(
+        usage,
+        speed=usage.speed or body.speed,
+        region=usage.region or body.inference_geo,
+        output_tokens=0 if body.max_tokens == 0 else usage.output_tokens,
+    )
+
+
+def speed_of(speed: str | None, service_tier: str | None) -> str | None:
+    """The one of the two that sets the price."""
+    return service_tier if speed != "fast" and service_tier in _PRICED_TIERS else speed
 
 
 def streamed_usage(events: Iterable[Any], field: str) -> Usage:
@@ -157,4 +175,7 @@ def server_sent_events(text: str) -> list[Any]:
 
 
 def _first(*counts: int | None) -> int | None:
-    return next((count for count in counts if count is not None), None)
+    for count in counts:
+        if count is not None:
+            return count
+    return None

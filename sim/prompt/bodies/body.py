@@ -6,11 +6,11 @@ One struct serves Anthropic's Messages, OpenAI's Chat and Responses, Gemini and 
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct, field, structs
+from msgspec import Raw, Struct, field
 
 from sim.errors import FieldError
 from sim.rules import Rules
-from sim.trace.usage import Name, Usage
+from sim.units import Name
 
 ABSENT = Raw(b"null")
 
@@ -89,14 +89,14 @@ class Body(Struct, gc=False):
         output, thinking = self.output_config or {}, self._thinking()
         effort = output.get("effort") or (self.reasoning or {}).get("effort") or self.reasoning_effort
         betas = self.anthropic_beta or self.betas or []
+        thinks = thinking.get("type") not in (None, "disabled")
         return {
             "speed": self.speed == "fast",
             "format": self._format() or self.text or self.verbosity,
-            "effort": effort != rules.default_effort and effort,
+            "effort": None if effort == rules.default_effort else effort,
             "tool_choice": self._tool_choice(),
             "tool_options": self.parallel_tool_calls is False,
-            "thinking": thinking.get("type") not in (None, "disabled")
-            and (thinking["type"], thinking.get("budget_tokens")),
+            "thinking": (thinking["type"], thinking.get("budget_tokens")) if thinks else None,
             "context_management": self.context_management,
             "betas": sorted({beta.strip() for beta in (betas.split(",") if isinstance(betas, str) else betas)}),
         }
@@ -122,15 +122,6 @@ class Body(Struct, gc=False):
         """`max_tokens: 0` warms the cache, but not together with anything that needs output."""
         return self.max_tokens == 0 and bool(
             self.stream or self._thinking().get("type") == "enabled" or self._format() or self.forces_tool()
-        )
-
-    def billed(self, usage: Usage) -> Usage:
-        """`usage`, with what the request says where the response is silent."""
-        return structs.replace(
-            usage,
-            speed=usage.speed or self.speed,
-            region=usage.region or self.inference_geo,
-            output_tokens=0 if self.max_tokens == 0 else usage.output_tokens,
         )
 
     def _format(self) -> Any:

@@ -10,9 +10,8 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_128_hexdigest
 
-from sim._core import estimate_tokens
+from sim._core import Flag, Kind, estimate_tokens
 from sim.errors import FieldError
-from sim.prompt.blocks import CONTENT, MARKABLE, OPAQUE, REPLY, TOOL_RESULT, TOOL_USE
 from sim.prompt.bodies import media
 from sim.rules import Rules
 
@@ -21,7 +20,9 @@ IMAGE, CITATIONS, THINKING, USER_TURN, MISPLACED_MARKER = 1, 2, 4, 8, 16
 
 _SEALED_CHARACTERS_PER_TOKEN = 5.3  # base64 of text at four bytes a token
 _VERBATIM = frozenset({"input", "input_schema", "input_examples"})
-_KINDS = {"tool_use": TOOL_USE, "tool_result": TOOL_RESULT}
+_MEDIA_TYPES = ("image", "document", "tool_reference", "redacted_thinking")
+_MEDIA_KEYS = frozenset({"citations", "signature", "encrypted_content"})
+_KINDS = {"tool_use": Kind.TOOL_USE, "tool_result": Kind.TOOL_RESULT}
 
 
 class Part(Struct, gc=False):
@@ -30,8 +31,8 @@ class Part(Struct, gc=False):
     label: str  # its role and type; none for a bare marker, which ends the block before it
     content: bytes
     tokens: float
-    kind: int = CONTENT
-    flags: int = MARKABLE
+    kind: int = Kind.CONTENT
+    flags: int = Flag.MARKABLE
     traits: int = 0
     ttls: list[Any] = []  # of its markers; None asks for the default
     path: str = ""  # below its tools, system prompt or message
@@ -39,12 +40,12 @@ class Part(Struct, gc=False):
 
 def text_part(role: str, text: str, rules: Rules) -> Part:
     content = text.encode()
-    flags = (MARKABLE if content else 0) | (REPLY if role == "assistant" else 0)
-    return Part(f"{role} text", content, estimate_tokens(content) * rules.token_scale, CONTENT, flags, _turn(role))
+    flags = (Flag.MARKABLE if content else 0) | _reply(role)
+    return Part(f"{role} text", content, estimate_tokens(content) * rules.token_scale, flags=flags, traits=_turn(role))
 
 
 def block_part(role: str, block: dict[str, Any], rules: Rules) -> Part:
-    """Raises FieldError."""
+    """A block in Anthropic's form, reduced. Raises FieldError."""
     kind = block.get("type")
     if not isinstance(kind, str):
         raise FieldError("type", "expected a string")
@@ -57,17 +58,21 @@ def block_part(role: str, block: dict[str, Any], rules: Rules) -> Part:
         part = text_part(role, block["text"], rules)
         _take_marker(block, part)
     else:
-        part = Part(f"{role} {kind}", b"", 0, _KINDS.get(kind, CONTENT), MARKABLE | REPLY * (role == "assistant"))
+        part = Part(f"{role} {kind}", b"", 0, kind=_KINDS.get(kind, Kind.CONTENT), flags=Flag.MARKABLE | _reply(role))
         part.traits = 0 if kind == "tool_result" else _turn(role)
         part.content = msgspec.json.encode(_reduced(block, part, rules))
         if kind != "image":
             part.tokens += estimate_tokens(part.content) * rules.token_scale
         if kind in ("thinking", "redacted_thinking"):
-            part.flags &= ~MARKABLE
+            part.flags &= ~Flag.MARKABLE
             part.traits |= THINKING
-    if part.ttls and not part.flags & MARKABLE:
+    if part.ttls and not part.flags & Flag.MARKABLE:
         part.traits |= MISPLACED_MARKER
     return part
+
+
+def _reply(role: str) -> int:
+    return Flag.REPLY if role == "assistant" else 0
 
 
 def _turn(role: str) -> int:
@@ -88,13 +93,17 @@ def _reduced(value: Any, part: Part, rules: Rules) -> Any:
         return [_reduced(item, part, rules) for item in value]
     if not isinstance(value, dict):
         return value
-    fields = {key: value[key] for key in sorted(value) if value[key] is not None and value[key] is not False}
+    fields = {key: item for key, item in sorted(value.items()) if item is not None and item is not False}
     _take_marker(fields, part)
     fields.pop("cache_control", None)
-    _take_media(fields, part, rules)
+    if fields.get("type") in _MEDIA_TYPES or not _MEDIA_KEYS.isdisjoint(fields):
+        _take_media(fields, part, rules)
     if fields.get("type") == "tool_result" and isinstance(fields.get("content"), str):
         fields["content"] = [{"type": "text", "text": fields["content"]}]
-    return {key: item if key in _VERBATIM else _reduced(item, part, rules) for key, item in fields.items()}
+    for key, item in fields.items():
+        if not isinstance(item, str) and key not in _VERBATIM:
+            fields[key] = _reduced(item, part, rules)
+    return fields
 
 
 def _take_media(fields: dict[str, Any], part: Part, rules: Rules) -> None:
@@ -107,18 +116,20 @@ def _take_media(fields: dict[str, Any], part: Part, rules: Rules) -> None:
         tokens = media.image_tokens(data, rules) if kind == "image" else None
         if tokens is None:
             tokens = rules.image_max_tokens if kind == "image" else media.document_tokens(data)
-            part.flags |= OPAQUE
+            part.flags |= Flag.OPAQUE
         part.tokens += tokens
-        part.traits |= IMAGE * (kind == "image")
+        if kind == "image":
+            part.traits |= IMAGE
         fields["source"] = _digest(dict(sorted(source.items())))
     if kind == "tool_reference":  # it expands to a deferred tool's definition
-        part.flags |= OPAQUE
+        part.flags |= Flag.OPAQUE
     if "signature" in fields:
         fields["signature"] = _digest(fields["signature"])
-    for key in ("encrypted_content", "data") if kind == "redacted_thinking" else ("encrypted_content",):
+    sealed_keys = ("encrypted_content", "data") if kind == "redacted_thinking" else ("encrypted_content",)
+    for key in sealed_keys:
         if isinstance(sealed := fields.get(key), str):
             part.tokens += len(sealed) / _SEALED_CHARACTERS_PER_TOKEN * rules.token_scale
-            part.flags |= OPAQUE
+            part.flags |= Flag.OPAQUE
             fields[key] = _digest(sealed)
 
 

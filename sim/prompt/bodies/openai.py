@@ -21,7 +21,7 @@ def message(fields: dict[str, Any]) -> tuple[Any, str | list[Block]]:
         raise FieldError("content", "is missing")
     if isinstance(content, str) and not calls and not fields.keys() & {"tool_call_id", "cache_control"}:
         return fields["role"], content
-    blocks = [{"type": "text", "text": content}] * bool(content) if isinstance(content, str) else content or []
+    blocks = [{"type": "text", "text": content}] if content and isinstance(content, str) else list(content or [])
     if "tool_call_id" in fields:
         blocks = [_result(fields["tool_call_id"], blocks)]
     blocks += [_call(call) for call in calls]

@@ -11,14 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, structs
 from xxhash import xxh3_64_intdigest
 
-from sim._core import sketch
+from sim._core import Flag, pack_block, sketch
 from sim.errors import FieldError, field_error
-from sim.prompt.blocks import JOINED, MARKABLE, pack_block
-from sim.prompt.bodies.content import THINKING, Part
-from sim.prompt.bodies.sections import Section
+from sim.prompt.bodies.content import MISPLACED_MARKER, THINKING, Part
+from sim.prompt.bodies.sections import Section, message
 from sim.rules import Rules
 
 Parser = Callable[[Raw, Rules], Section]
@@ -30,13 +29,14 @@ _CUT_SHORT = re.compile(
     rb"\.\.\. \(litellm_truncated skipped \d|\.\.\.truncated by litellm, "
     rb"|\"redacted-by-litellm\"|\[base64_data truncated: \d"
 )
+_MARKER_ON_LAST_BLOCK = re.compile(rb',\s*"cache_control":\s*\{[^{}]*\}(?=\s*\}\s*\]\s*\}\Z)')
 
 
 class CutShortError(Exception):
     """The logger left out part of the text."""
 
 
-class Source(Struct):
+class BlockText(Struct):
     """Where a block is in its body, and what it says. Only `sim explain` asks for these."""
 
     path: str
@@ -44,23 +44,23 @@ class Source(Struct):
     content: bytes
 
 
-class Piece(Struct, gc=False):
+class Piece(Struct, kw_only=True, gc=False):
     """The packed blocks of the tools, the system prompt or one message."""
 
     tier: int
     packed: bytes
     depth: int
-    markers: list[tuple[int, Any]]  # depth, and TTL as written
-    last_markable: int  # its depth, or 0
-    traits: int
+    markers: list[tuple[int, Any]] = []  # depth, and TTL as written
+    last_markable: int = 0  # its depth
+    traits: int = 0
     without_thinking: "Piece | None" = None
-    sources: list[Source] | None = None
+    texts: list[BlockText] | None = None
 
 
 class Pieces:
-    def __init__(self, rules: Rules, keeps_sources: bool = False) -> None:
+    def __init__(self, rules: Rules, keeps_texts: bool = False) -> None:
         self.rules = rules
-        self._keeps_sources = keeps_sources
+        self._keeps_texts = keeps_texts
         self._known: defaultdict[Parser, dict[int, Piece]] = defaultdict(dict)
         self._blocks = 0
 
@@ -68,9 +68,8 @@ class Pieces:
         return self._known[parser].get(xxh3_64_intdigest(raw)) or self._parse(raw, parser, field)
 
     def each(self, raws: list[Raw], parser: Parser, field: str) -> list[Piece]:
-        known = self._known[parser].get
-        keys = map(xxh3_64_intdigest, raws)
-        return [known(key) or self._parse(raws[i], parser, f"{field}[{i}]") for i, key in enumerate(keys)]
+        known = list(map(self._known[parser].get, map(xxh3_64_intdigest, raws)))
+        return [piece or self._parse(raws[i], parser, f"{field}[{i}]") for i, piece in enumerate(known)]
 
     def _parse(self, raw: Raw, parser: Parser, field: str) -> Piece:
         text = bytes(raw)
@@ -85,7 +84,7 @@ class Pieces:
         piece = self._pack(tier, parts, field)
         if piece.traits & THINKING:
             piece.without_thinking = self._pack(tier, [part for part in parts if not part.traits & THINKING], field)
-        if self._keeps_sources:
+        if self._keeps_texts:
             return piece
         self._blocks += piece.depth + 1
         if self._blocks > _REMEMBERED_BLOCKS:
@@ -93,22 +92,33 @@ class Pieces:
             for known in self._known.values():
                 known.clear()
         self._known[parser][xxh3_64_intdigest(raw)] = piece
+        if parser is message and (unmarked := _without_last_marker(text, piece)):
+            self._known[parser][xxh3_64_intdigest(unmarked)] = structs.replace(piece, markers=[])
         return piece
 
     def _pack(self, tier: int, parts: list[Part], field: str) -> Piece:
-        sources: list[Source] | None = [] if self._keeps_sources else None
+        texts: list[BlockText] | None = [] if self._keeps_texts else None
         packed: list[bytes] = []
         markers: list[tuple[int, Any]] = []
         last_markable = traits = 0
         for part in parts:
             if part.label:
                 packed += self._chunks(tier, part)
-                last_markable = len(packed) if part.flags & MARKABLE else last_markable
-            if sources is not None:
-                sources += [Source(field + part.path, part.label, part.content)] * (len(packed) - len(sources))
+                if part.flags & Flag.MARKABLE:
+                    last_markable = len(packed)
+            if texts is not None:
+                texts += [BlockText(field + part.path, part.label, part.content)] * (len(packed) - len(texts))
             markers += [(len(packed), ttl) for ttl in part.ttls]
             traits |= part.traits
-        return Piece(tier, b"".join(packed), len(packed), markers, last_markable, traits, None, sources)
+        return Piece(
+            tier=tier,
+            packed=b"".join(packed),
+            depth=len(packed),
+            markers=markers,
+            last_markable=last_markable,
+            traits=traits,
+            texts=texts,
+        )
 
     def _chunks(self, tier: int, part: Part) -> list[bytes]:
         """One block, or several where any prefix can hit, so that two prompts can share half of it."""
@@ -121,7 +131,15 @@ class Pieces:
         per_byte = part.tokens / len(content)
         packed, flags = [], part.flags
         for chunk in chunks:
-            id = xxh3_64_intdigest(chunk, seed ^ flags & JOINED)
+            id = xxh3_64_intdigest(chunk, seed ^ (flags & Flag.JOINED))
             packed.append(pack_block(id, len(chunk) * per_byte, likeness, tier, part.kind, flags))
-            flags |= JOINED
+            flags |= Flag.JOINED
         return packed
+
+
+def _without_last_marker(json: bytes, piece: Piece) -> bytes | None:
+    """A message as the next request will send it, once the marker at its end has moved on to a newer one."""
+    if [depth for depth, _ in piece.markers] != [piece.depth] or piece.traits & (MISPLACED_MARKER | THINKING):
+        return None
+    found = _MARKER_ON_LAST_BLOCK.match(json, max(json.rfind(b",", 0, json.find(b'"cache_control"')), 0))
+    return json[: found.start()] + json[found.end() :] if found else None

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from sim._core import Flag, Tier
 from sim.errors import FieldError
-from sim.prompt.blocks import MESSAGES, OPAQUE, SYSTEM, TOOLS
 from sim.prompt.bodies import converse, gemini, openai
 from sim.prompt.bodies.content import MISPLACED_MARKER, Part, block_part, text_part
 from sim.rules import Rules
@@ -23,18 +23,18 @@ _ROLES = {"developer": "system", "model": "assistant", "tool": "user", "function
 
 
 def tools(raw: Raw, rules: Rules) -> Section:
-    return TOOLS, _tools(raw, rules, in_system_prompt=False)
+    return Tier.TOOLS, _tools(raw, rules, in_system_prompt=False)
 
 
 def system_tools(raw: Raw, rules: Rules) -> Section:
-    return SYSTEM, _tools(raw, rules, in_system_prompt=True)
+    return Tier.SYSTEM, _tools(raw, rules, in_system_prompt=True)
 
 
 def system(raw: Raw, rules: Rules) -> Section:
     content = msgspec.json.decode(raw, type=str | _Blocks | dict[str, Any] | None)
     if isinstance(content, dict):
         content = gemini.blocks(content)
-    return SYSTEM, _without_attribution(_parts("system", content or [], rules), content, rules)
+    return Tier.SYSTEM, _without_attribution(_parts("system", content or [], rules), content, rules)
 
 
 def message(raw: Raw, rules: Rules) -> Section:
@@ -53,14 +53,13 @@ def message(raw: Raw, rules: Rules) -> Section:
         raise error.under("content") from None
     for part in parts:
         part.path = (".parts" if "parts" in fields else ".content") + part.path
-    return (SYSTEM, _without_attribution(parts, content, rules)) if role == "system" else (MESSAGES, parts)
+    return (Tier.SYSTEM, _without_attribution(parts, content, rules)) if role == "system" else (Tier.MESSAGES, parts)
 
 
 def _without_attribution(parts: list[Part], content: object, rules: Rules) -> list[Part]:
     """Claude Code opens with a block that changes on every call, and the API drops it."""
-    if rules.strips_attribution and isinstance(content, list) and parts:
-        return parts[parts[0].content.startswith(b"x-anthropic-billing-header:") :]
-    return parts
+    can_have_one = rules.strips_attribution and isinstance(content, list) and parts
+    return parts[1:] if can_have_one and parts[0].content.startswith(b"x-anthropic-billing-header:") else parts
 
 
 def _parts(role: str, content: str | _Blocks, rules: Rules) -> list[Part]:
@@ -87,8 +86,10 @@ def _tools(raw: Raw, rules: Rules, in_system_prompt: bool) -> list[Part]:
         if tool.get("defer_loading") and not tool.get("cache_control"):
             continue
         part = _part("tool", tool, rules, index)
-        part.traits |= MISPLACED_MARKER * bool(tool.get("defer_loading"))
-        part.flags |= OPAQUE * (tool["type"] != "custom")  # the provider expands its own tools
+        if tool.get("defer_loading"):
+            part.traits |= MISPLACED_MARKER
+        if tool["type"] != "custom":  # the provider expands its own tools
+            part.flags |= Flag.OPAQUE
         parts.append(part)
     return parts
 

@@ -1,26 +1,30 @@
 """Which changes pay, and by how much?"""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, structs
 
+from sim.columns import distinct
 from sim.errors import InputError
 from sim.executor import executor
 from sim.figures import Seconds
-from sim.hosted.policies import route_name
-from sim.hosted.what_if import Outcome, WhatIf
+from sim.hosted.what_if import Simulation, WhatIf
 from sim.progress import Progress, silent
+from sim.prompt.edits import Keeps, Normalizations
+from sim.prompt.edits.edit import Edit, Stage
 from sim.scenario import Policy, Scenario
 from sim.studies.advise import economics
-from sim.studies.advise.moves import Moves, edits
+from sim.studies.advise.moves import Moves, instructions
 from sim.studies.advise.search import Choice, Search, Study
-from sim.studies.explain.findings import Finding, find
+from sim.studies.explain.findings import Finding, Findings, find
 from sim.studies.explain.remedies import REMEDIES
-from sim.studies.run.hosted import Run, summarise
+from sim.studies.run.hosted import HostedRun, summarise
 from sim.studies.run.sharing import Sharing
-from sim.trace.load import Traces, on_api, reread
+from sim.trace.load import Traces, on_api, read_trace
 from sim.trace.trace import Trace
 from sim.units import counted
 
@@ -73,7 +77,12 @@ class AdviceSummary(Struct, kw_only=True):
 @dataclass(frozen=True)
 class Advised:
     summary: AdviceSummary
-    run: Run  # the baseline
+    run: HostedRun  # the baseline
+
+
+class _Option(NamedTuple):
+    title: str
+    choice: Choice
 
 
 def advise(
@@ -84,39 +93,32 @@ def advise(
     progress: Progress = silent,
 ) -> Advised:
     """`input_limits` are tokens a minute, as `400k` or `MODEL=400k`. Raises InputError."""
-    trace, scenario = on_api(traffic, scenario, progress)
+    trace, scenario = on_api(traffic, scenario, progress, scheduler)
     limits = economics.parse_limits(list(input_limits), {model.canonical for model in trace.models_in_use().values()})
-    baseline = WhatIf(trace).run(scenario, progress)
-    run, sharing = summarise(baseline, scenario), Sharing(baseline.trace)
-    drifts = [finding for finding in find(baseline, scenario, sharing, progress).ranked if finding.place]
-    drifts = [structs.replace(finding, old=None, new=None) for finding in drifts]
-    fixes = _fixes(drifts, scenario)
-    study = _study(
-        baseline, trace, scenario, [choice.normalize for _, choice in fixes.values() if choice.normalize], progress
-    )
-    moves = Moves(
-        trace,
-        baseline.ledger.rates,
-        sorted({choice.everywhere.keep for _, choice in fixes.values() if choice.everywhere.keep}),
-    )
+    baseline = WhatIf(trace, scenario).simulate(progress=progress)
+    run, sharing = summarise(baseline), Sharing(baseline.trace)
+    found = find(baseline, sharing, progress)
+    drifts = [structs.replace(finding, old=None, new=None) for finding in found.ranked if finding.place]
+    fixes = _fixes(found, scenario)
+    normalizations = [fix.choice.normalize for fix in fixes.values() if fix.choice.normalize]
+    study = _study(baseline, _normalized(trace, scenario, normalizations, progress, scheduler))
+    moves = Moves(trace, baseline.ledger.rates, Keeps.union(*(fix.choice.everywhere.keep for fix in fixes.values())))
+    discounts = bool(trace.requests.inferred.any()) and scenario.logs.carry_misses
 
     with executor(study, scheduler, len(trace) < _SMALL_REQUESTS, progress) as run_all:
         search = Search(study, run_all)
-        changes = _single_changes(search, moves, fixes)
-        changes["combination"] = (
-            "Combining changes",
-            _combination(search, moves, [c for _, c in changes.values()], study),
-        )
-        discounts = bool(trace.requests["inferred"].any()) and scenario.logs.carry_misses
-        lines = [_priced(name, title, choice, search, study, discounts) for name, (title, choice) in changes.items()]
+        options = _single_changes(search, moves, fixes)
+        combined = _combination(search, moves, [option.choice for option in options.values()], study)
+        options["combination"] = _Option("Combining changes", combined)
+        lines = [_priced(name, option, search, study, discounts) for name, option in options.items()]
 
     advice = sorted(filter(_pays, lines), key=lambda line: -line.saving)
     singles = [line for line in advice if line.name != "combination"]
     if singles and advice[0].saving - singles[0].saving < _LEAST_SAVING * run.summary.cost:
         advice = singles
-    best = study.outcome(changes[advice[0].name][1]) if advice else baseline
+    best = study.simulate(options[advice[0].name].choice) if advice and limits else baseline
     variants = {_prompts_of(choice): choice for choice in reversed(search.choices())}
-    floors = [economics.floor(outcome, Sharing(outcome.trace)) for outcome in map(study.outcome, variants.values())]
+    floors = [economics.floor(study.simulate(choice)) for choice in variants.values()]
     had_effect = {line.name for line in lines if abs(line.share) > 1e-4}
     summary = AdviceSummary(
         requests=len(trace),
@@ -132,65 +134,75 @@ def advise(
     return Advised(summary, run)
 
 
-def _fixes(drifts: list[Finding], scenario: Scenario) -> dict[str, tuple[str, Choice]]:
-    """One for each kind of drift that a setting takes out, on top of what the scenario takes out already."""
-    values: dict[str, list[str]] = {}
-    for finding in drifts:
-        for setting in finding.set or ():
-            values.setdefault(finding.kind, []).append(setting.partition("=")[2])
-    fixes: dict[str, tuple[str, Choice]] = {}
-    for kind, listed in values.items():
-        title = REMEDIES[kind].advice or f"Removing the {kind.replace('_', ' ')} drift"
-        if keep := REMEDIES[kind].keep:
-            choice = Choice(Policy(keep=_union([scenario.client.keep, keep])))
+def _fixes(found: Findings, scenario: Scenario) -> dict[str, _Option]:
+    """One for each kind of drift that an edit takes out, on top of what the scenario takes out already."""
+    edits_by_kind: dict[str, list[Edit]] = {}
+    for finding, edit in zip(found.ranked, found.edits, strict=True):
+        if edit:
+            edits_by_kind.setdefault(finding.kind, []).append(edit)
+    fixes, normalizations = {}, 0
+    for kind, edits in edits_by_kind.items():
+        if edits[0].stage == Stage.TEXT:
+            choice = Choice(normalize=Normalizations.union(scenario.client.normalize, edits))
+            normalizations += 1
+            if normalizations > _MOST_NORMALIZATIONS:  # each takes another reading of the log
+                continue
         else:
-            choice = Choice(normalize=_union([scenario.client.normalize, *listed]))
-        if sum(bool(c.normalize) for _, c in fixes.values()) < _MOST_NORMALIZATIONS or not choice.normalize:
-            fixes[f"fix_{kind}"] = title, choice
+            choice = Choice(Policy(keep=Keeps.union(scenario.client.keep, edits)))
+        fixes[f"fix_{kind}"] = _Option(REMEDIES[kind].advice or f"Removing the {kind.replace('_', ' ')} drift", choice)
     return fixes
 
 
-def _union(lists: Iterable[str | None]) -> str:
-    return ",".join(sorted({item for listed in lists if listed for item in listed.split(",")}))
-
-
-def _study(baseline: Outcome, trace: Trace, scenario: Scenario, normalizations: list[str], progress: Progress) -> Study:
-    traces: dict[str | None, Trace] = {None: trace}
-    for normalize in dict.fromkeys([*normalizations, _union(normalizations)] if normalizations else []):
-        client = structs.replace(scenario.client, normalize=normalize)
-        traces[normalize] = reread(trace, structs.replace(scenario, client=client), progress)
+def _normalized(
+    trace: Trace, scenario: Scenario, normalizations: list[Normalizations], progress: Progress, scheduler: str | None
+) -> dict[Normalizations | None, Trace]:
+    """The trace as it is, then read again with each of these, and last with all of them."""
+    traces: dict[Normalizations | None, Trace] = {None: trace}
+    for normalize in dict.fromkeys([*normalizations, Normalizations.union(*normalizations)] if normalizations else []):
+        edited = structs.replace(scenario, client=structs.replace(scenario.client, normalize=normalize))
+        traces[normalize] = read_trace(trace.files, edited, progress, scheduler)
         if len(traces[normalize]) != len(trace):
             raise InputError("the log changed while it was being read; advise on a copy of it")
+    return traces
 
-    rows = trace.requests
-    indices, route = np.unique(rows["route"], return_inverse=True)
-    names = [route_name(trace, index) for index in indices.tolist()]
+
+def _study(baseline: Simulation, traces: dict[Normalizations | None, Trace]) -> Study:
+    trace = baseline.trace
+    indices = distinct(trace.requests.route)
+    names, route = list(map(trace.route_name, indices)), np.searchsorted(indices, trace.requests.route)
     dearest = np.argsort(-np.bincount(route, baseline.ledger.cost()), kind="stable").tolist()
-    # A name must survive being written in --set.
-    own = [r for r in dearest if names[r].isprintable() and names[r] == names[r].strip(" \"'") and "=" not in names[r]]
-    own = [r for r in own if names.count(names[r]) == 1][:_MOST_ROUTES]
+    uses = Counter(names)
+    own = [index for index in dearest if uses[names[index]] == 1 and _can_be_set(names[index])][:_MOST_ROUTES]
     group = np.full(len(names), len(own))
     group[own] = np.arange(len(own))
-    is_long = len(rows) >= _LONG_REQUESTS and trace.duration_s >= _LONG_S
-    held_out = (np.arange(len(rows)) >= len(rows) // 2) * is_long
-    return Study(traces, scenario, [names[r] for r in own], group[route], held_out.astype(np.int64))
+    held_out = np.zeros(len(trace), np.int64)
+    if len(trace) >= _LONG_REQUESTS and trace.duration_s >= _LONG_S:
+        held_out[len(trace) // 2 :] = 1
+    return Study(traces, baseline.scenario, [names[index] for index in own], group[route], held_out)
 
 
-def _single_changes(
-    search: Search, moves: Moves, fixes: dict[str, tuple[str, Choice]]
-) -> dict[str, tuple[str, Choice]]:
-    options = {f"ttl_{policy.ttl}": (f"A TTL of {policy.ttl}", [policy]) for policy in moves.lifetimes} | {
+def _can_be_set(route: str) -> bool:
+    """Whether the name survives being written in --set."""
+    return route.isprintable() and route == route.strip(" \"'") and "=" not in route
+
+
+def _single_changes(search: Search, moves: Moves, fixes: dict[str, _Option]) -> dict[str, _Option]:
+    families = {f"ttl_{policy.ttl}": (f"A TTL of {policy.ttl}", [policy]) for policy in moves.lifetimes} | {
         "mixed_ttl": ("A long TTL on the first markers only", moves.mixed_lifetimes()),
         "keep_alive": ("Keep-alive pings", moves.pings()),
         "hold_bursts": ("Holding bursts", moves.holds),
         "prewarm": ("Pre-warming", moves.prewarms),
         "no_caching": ("No caching", moves.no_caching),
     }
-    changes = {name: (title, search.best_of(listed, title)) for name, (title, listed) in options.items() if listed}
-    changes["markers"] = "Move the markers", search.descend(Choice(), moves.placements, "Moving markers")
+    options = {
+        name: _Option(title, search.best_of(policies, title))
+        for name, (title, policies) in families.items()
+        if policies
+    }
+    options["markers"] = _Option("Move the markers", search.descend(Choice(), moves.placements, "Moving markers"))
     for name, (title, choice) in fixes.items():
-        changes[name] = title, choice if choice.normalize else search.best_of([choice.everywhere], title)
-    return changes
+        options[name] = _Option(title, choice if choice.normalize else search.best_of([choice.everywhere], title))
+    return options
 
 
 def _combination(search: Search, moves: Moves, singles: list[Choice], study: Study) -> Choice:
@@ -204,31 +216,17 @@ def _combination(search: Search, moves: Moves, singles: list[Choice], study: Stu
     return search.simplified(search.cheapest([ranked[0], *ends], stage), stage)
 
 
-def _priced(name: str, title: str, choice: Choice, search: Search, study: Study, discounts: bool) -> Advice:
+def _priced(name: str, option: _Option, search: Search, study: Study, discounts: bool) -> Advice:
+    choice = option.choice
     base, tried = search.tried([Choice(), choice])
     undiscounted = search.tried([c._replace(undiscounted=True) for c in (Choice(), choice)]) if discounts else None
     saving, span_s = base.cost - tried.cost, study.traces[None].duration_s
     later = float(base.costs[:, 1].sum())
     held_out = later - float(tried.costs[:, 1].sum()) if later else None
-    policies = [("client", choice.everywhere), *((f"routes.{route}", policy) for route, policy in choice.routes)]
-    settings = [
-        f"{section}.{key}={str(value).lower()}"
-        for section, policy in policies
-        for key, value in structs.asdict(policy).items()
-        if value is not None
-    ]
-    sentences = [
-        ("" if section == "client" else f"On {section.removeprefix('routes.')}: ") + " ".join(edits(policy))
-        for section, policy in policies
-        if edits(policy)
-    ]
-    for fix in choice.normalize.split(",") if choice.normalize else ():
-        kind, _, place = fix.partition("@")
-        sentences.append(f"{REMEDIES[kind].title} in {place}. {REMEDIES[kind].fix}")
     return Advice(
         name=name,
-        title=title,
-        set=settings + [f"client.normalize={choice.normalize}"] * bool(choice.normalize),
+        title=option.title,
+        set=_settings(choice),
         cost=tried.cost,
         saving=saving,
         share=saving / base.cost if base.cost else 0.0,
@@ -238,8 +236,27 @@ def _priced(name: str, title: str, choice: Choice, search: Search, study: Study,
         undiscounted_saving=undiscounted[0].cost - undiscounted[1].cost if undiscounted else None,
         ttft_s=tried.ttft_s,
         ttft_change_s=(tried.ttft_s.mean or 0.0) - (base.ttft_s.mean or 0.0),
-        edits=sentences,
+        edits=_instructions(choice),
     )
+
+
+def _settings(choice: Choice) -> list[str]:
+    """For --set."""
+    sections = {"client": choice.everywhere} | {f"routes.{route}": policy for route, policy in choice.routes}
+    settings = [
+        f"{section}.{key}={str(value).lower()}"
+        for section, policy in sections.items()
+        for key, value in policy.settings().items()
+    ]
+    return [*settings, f"client.normalize={choice.normalize}"] if choice.normalize else settings
+
+
+def _instructions(choice: Choice) -> list[str]:
+    by_opening = {"": choice.everywhere} | {f"On {route}: ": policy for route, policy in choice.routes}
+    sentences = [
+        opening + " ".join(instructions(policy)) for opening, policy in by_opening.items() if instructions(policy)
+    ]
+    return sentences + [edit.instruction for edit in choice.normalize or ()]
 
 
 def _pays(line: Advice) -> bool:

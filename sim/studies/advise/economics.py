@@ -5,10 +5,9 @@ import math
 import numpy as np
 from msgspec import Struct
 
+from sim.columns import Ints, distinct
 from sim.errors import InputError, shown
-from sim.hosted.markers import by_model
-from sim.hosted.policies import route_name
-from sim.hosted.what_if import Outcome
+from sim.hosted.what_if import Simulation
 from sim.rules.names import canonical
 from sim.studies.run.sharing import Sharing
 from sim.units import MICROS, Count, parse_option
@@ -16,14 +15,14 @@ from sim.units import MICROS, Count, parse_option
 _MOST_PREFIXES = 10
 
 
-class AtTtl(Struct):
+class AtLifetime(Struct):
     ttl: str
     reads_needed: int | None  # to pay for one write; None if a read saves nothing
     reads_per_write: float
     pays: bool
 
 
-class BreakEven(Struct):
+class BreakEven(Struct, kw_only=True):
     prefix: str
     model: str
     routes: list[str]
@@ -31,7 +30,7 @@ class BreakEven(Struct):
     reuses: int
     median_gap_s: float
     p90_gap_s: float
-    ttls: list[AtTtl]
+    ttls: list[AtLifetime]
 
 
 class PeakMinute(Struct):
@@ -44,41 +43,48 @@ class PeakMinute(Struct):
     with_advice: int
 
 
-def floor(outcome: Outcome, sharing: Sharing) -> float:
+def floor(simulation: Simulation) -> float:
     """Each token at the lowest price on first sight, and read ever after, with no premium for any write."""
-    rates, ledger, rows = outcome.ledger.rates, outcome.ledger, outcome.trace.requests
-    warm = np.broadcast_to(outcome.evidence.warm_tokens, len(rows))
+    rates, ledger, rows = simulation.ledger.rates, simulation.ledger, simulation.trace.requests
+    warm = simulation.evidence.columns.warm_tokens
     # How much of a known prompt was warm depends on its markers, so all of it may have been.
-    seen = np.maximum(
-        sharing.seen_tokens, np.where(rows["inferred"], np.maximum(warm, ledger.read), (warm > 0) * ledger.prompt)
-    )
-    seen = np.minimum(seen, ledger.prompt)
+    cached_before = np.where(rows.inferred, np.maximum(warm, ledger.read), np.where(warm > 0, ledger.prompt, 0))
+    seen = np.minimum(np.maximum(Sharing(simulation.trace).seen_tokens, cached_before), ledger.prompt)
     fresh = np.minimum(rates.input, np.minimum(rates.write, rates.write_long))
-    return float(
-        np.sum(seen * np.minimum(rates.read, fresh) + (ledger.prompt - seen) * fresh + ledger.output * rates.output)
+    costs = seen * np.minimum(rates.read, fresh) + (ledger.prompt - seen) * fresh + ledger.output * rates.output
+    return float(costs.sum())
+
+
+def break_evens(simulation: Simulation, sharing: Sharing) -> list[BreakEven]:
+    nodes, _ = sharing.prefixes
+    return [
+        _break_even(f"prefix {number + 1}", int(simulation.trace.tree.end(nodes[number])), requests, simulation)
+        for number, requests in sharing.commonest(_MOST_PREFIXES)
+    ]
+
+
+def _break_even(name: str, tokens: int, requests: Ints, simulation: Simulation) -> BreakEven:
+    trace, rates = simulation.trace, simulation.ledger.rates.take(requests[:1])
+    model, gaps_s = trace.model_of(requests[0]), np.diff(trace.requests.time_us[requests]) / MICROS
+    saved_by_read, lifetimes = (rates.input - rates.read).item(), []
+    for ttl, write in ((model.rules.ttl, rates.write), (model.rules.long_ttl, rates.write_long)):
+        if not ttl:
+            continue
+        reads = int((gaps_s < ttl).sum()) if tokens >= model.rules.minimum_tokens else 0
+        per_write, premium = reads / (len(requests) - reads), (write - rates.input).item()
+        needed = max(math.floor(premium / saved_by_read + 1e-9) + 1, 1) if saved_by_read > 0 else None
+        lifetimes.append(AtLifetime(str(ttl), needed, per_write, per_write * saved_by_read > max(premium, 0)))
+    median_s, p90_s = np.percentile(gaps_s, [50, 90]).tolist()
+    return BreakEven(
+        prefix=name,
+        model=model.name,
+        routes=list(map(trace.route_name, distinct(trace.requests.route[requests]))),
+        tokens=tokens,
+        reuses=len(gaps_s),
+        median_gap_s=median_s,
+        p90_gap_s=p90_s,
+        ttls=lifetimes,
     )
-
-
-def break_evens(outcome: Outcome, sharing: Sharing) -> list[BreakEven]:
-    trace, rates, found = outcome.trace, outcome.ledger.rates, []
-    for number, requests in sharing.commonest(_MOST_PREFIXES):
-        rows, first = trace.requests[requests], requests[0]
-        model, gaps_s = trace.models[rows["model"][0]], np.diff(rows["time_us"]) / MICROS
-        tokens, gain, ttls = (
-            int(trace.tree.end(sharing.prefixes[0][number])),
-            rates.input[first] - rates.read[first],
-            [],
-        )
-        for ttl, write in ((model.rules.ttl, rates.write), (model.rules.long_ttl, rates.write_long)):
-            if ttl:
-                reads = int((gaps_s < ttl).sum()) * (tokens >= model.rules.minimum_tokens)
-                per_write, premium = reads / (len(requests) - reads), write[first] - rates.input[first]
-                needed = max(math.floor(premium / gain + 1e-9) + 1, 1) if gain > 0 else None
-                ttls.append(AtTtl(str(ttl), needed, per_write, bool(per_write * gain > max(premium, 0))))
-        routes = [route_name(trace, index) for index in np.unique(rows["route"]).tolist()]
-        median_s, p90_s = np.percentile(gaps_s, [50, 90]).tolist()
-        found.append(BreakEven(f"prefix {number + 1}", model.name, routes, tokens, len(gaps_s), median_s, p90_s, ttls))
-    return found
 
 
 def parse_limits(limits: list[str], models: set[str]) -> dict[str, int]:
@@ -88,26 +94,30 @@ def parse_limits(limits: list[str], models: set[str]) -> dict[str, int]:
         model, _, count = limit.rpartition("=")
         if model and canonical(model) not in models:
             raise InputError(f"--itpm {shown(limit)}: the trace's models are {', '.join(sorted(models))}")
-        parsed |= dict.fromkeys(
-            [canonical(model)] if model else sorted(models), int(parse_option(Count, count, "--itpm"))
-        )
+        limited = [canonical(model)] if model else sorted(models)
+        parsed |= dict.fromkeys(limited, int(parse_option(Count, count, "--itpm")))
     return parsed
 
 
-def peak_minutes(limits: dict[str, int], baseline: Outcome, advised: Outcome) -> list[PeakMinute]:
+def peak_minutes(limits: dict[str, int], baseline: Simulation, advised: Simulation) -> list[PeakMinute]:
     return [
         PeakMinute(model, limit, _peak(baseline, model, cached=False), _peak(baseline, model), _peak(advised, model))
         for model, limit in limits.items()
     ]
 
 
-def _peak(outcome: Outcome, model: str, cached: bool = True) -> int:
+def _peak(simulation: Simulation, model: str, cached: bool = True) -> int:
     """Over any 60 seconds."""
-    trace, ledger = outcome.trace, outcome.ledger
-    own = np.stack([trace.requests["time_us"], np.arange(len(trace)), ledger.read, ledger.prompt], axis=1)
-    calls = np.concatenate([own, outcome.pings]) if cached else own
-    time_us, request, read, prompt = calls[np.argsort(calls[:, 0], kind="stable")].T
-    exempt = ~by_model(trace, lambda rules: rules.reads_count_to_limits)[request] & cached
-    of_model = np.array([m.canonical == model for m in trace.models])[trace.requests["model"][request]]
-    totals = np.append(0, ((prompt - read * exempt) * of_model).cumsum())
-    return int((totals[1:] - totals[np.searchsorted(time_us, time_us - 60 * MICROS, "right")]).max())
+    trace, ledger = simulation.trace, simulation.ledger
+    added = simulation.added_calls if cached else simulation.added_calls.take(slice(0))
+    time_us = np.append(trace.requests.time_us, added.time_us)
+    request = np.concatenate([np.arange(len(trace)), added.request])
+    tokens = np.append(ledger.prompt, added.prompt_tokens).astype(np.int64)
+    if cached:
+        is_exempt = ~trace.by_rules(lambda rules: rules.reads_count_to_limits)[request]
+        tokens -= np.append(ledger.read, added.read) * is_exempt
+    tokens *= np.array([other.canonical == model for other in trace.models])[trace.requests.model[request]]
+
+    order = np.argsort(time_us, kind="stable")
+    time_us, so_far = time_us[order], np.append(0, tokens[order].cumsum())
+    return int((so_far[1:] - so_far[np.searchsorted(time_us, time_us - 60 * MICROS, "right")]).max())

@@ -12,10 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
+from sim.columns import Floats, Ints
 from sim.executor import Map
-from sim.figures import Floats, Ints, Seconds
-from sim.hosted.pings import TooManyPingsError
-from sim.hosted.what_if import Outcome, WhatIf
+from sim.figures import Seconds
+from sim.hosted.client.pings import TooManyPingsError
+from sim.hosted.what_if import Simulation, WhatIf
+from sim.prompt.edits import Normalizations
 from sim.scenario import Client, Policy, Scenario
 from sim.trace.trace import Trace
 
@@ -29,7 +31,7 @@ class Choice(NamedTuple):
 
     everywhere: Policy = Policy()
     routes: tuple[tuple[str, Policy], ...] = ()
-    normalize: str | None = None
+    normalize: Normalizations | None = None
     undiscounted: bool = False
 
 
@@ -50,35 +52,35 @@ class Tried(NamedTuple):
 class Study:
     """What the workers share."""
 
-    traces: dict[str | None, Trace]  # by what was normalised as it was read
+    traces: dict[Normalizations | None, Trace]  # by what was normalised as it was read
     scenario: Scenario
     routes: list[str]  # that get a policy of their own
     group: Ints  # each request's route among those, or one more for the rest
     held_out: Ints  # 1 for the requests that no choice looks at
-    _what_ifs: dict[str | None, WhatIf] = field(default_factory=dict)
+    _what_ifs: dict[Normalizations | None, WhatIf] = field(default_factory=dict)
 
     def scenario_for(self, choice: Choice) -> Scenario:
         base = self.scenario
-        client = structs.asdict(base.client | choice.everywhere)
+        client = (base.client | choice.everywhere).settings()
         routes = base.routes | {name: base.routes.get(name, Policy()) | policy for name, policy in choice.routes}
         logs = structs.replace(base.logs, survival=1.0) if choice.undiscounted else base.logs
         normalize = choice.normalize or base.client.normalize
         return structs.replace(base, client=Client(**client, normalize=normalize), routes=routes, logs=logs)
 
-    def outcome(self, choice: Choice) -> Outcome:
+    def simulate(self, choice: Choice) -> Simulation:
         if choice.normalize not in self._what_ifs:
-            self._what_ifs[choice.normalize] = WhatIf(self.traces[choice.normalize])
-        return self._what_ifs[choice.normalize].run(self.scenario_for(choice))
+            self._what_ifs[choice.normalize] = WhatIf(self.traces[choice.normalize], self.scenario)
+        return self._what_ifs[choice.normalize].simulate(self.scenario_for(choice))
 
 
 def evaluate(study: Study, choice: Choice) -> Tried:
     groups = len(study.routes) + 1
     try:
-        outcome = study.outcome(choice)
+        simulation = study.simulate(choice)
     except TooManyPingsError:
         return Tried(np.full((groups, 2), 1e30), Seconds(0))
-    costs = np.bincount(2 * study.group + study.held_out, outcome.ledger.cost(), 2 * groups).reshape(groups, 2)
-    return Tried(costs.astype(float), Seconds.of(outcome.replay.ttft_s))
+    costs = np.bincount(2 * study.group + study.held_out, simulation.ledger.cost(), 2 * groups).reshape(groups, 2)
+    return Tried(costs.astype(float), Seconds.of(simulation.ttft_s))
 
 
 class Search:
@@ -93,24 +95,21 @@ class Search:
 
     def best_of(self, options: Sequence[Policy], stage: str) -> Choice:
         """The best of these changes, on the routes where it pays. If it pays nowhere, that which loses least."""
-        choice = self.descend(Choice(), lambda policy: () if policy != Policy() else options, stage)
+        choice = self.descend(Choice(), lambda policy: options if policy == Policy() else (), stage)
         return choice if choice != Choice() else self.cheapest([Choice(option) for option in options], stage)
 
     def descend(self, start: Choice, neighbours: Neighbours, stage: str) -> Choice:
         """Move each route to its cheapest neighbour, while that saves."""
-        names, current = self._study.routes, start
+        current = start
         for _ in range(_MOST_ROUNDS):
-            policies = [current.everywhere | dict(current.routes).get(name, Policy()) for name in names]
-            shared = [current._replace(everywhere=p) for p in neighbours(current.everywhere) if not current.routes]
-            options = [current, *shared]
-            if len(names) > 1:
-                steps = list(zip_longest(*(neighbours(policy) for policy in policies)))
-                moves = [policies, *([new or old for new, old in zip(step, policies, strict=True)] for step in steps)]
-                choices = [current, *(shared or [self._by_route(current, move) for move in moves[1:]])]
-                costs = np.array([tried.costs[:-1, 0] for tried in self.tried(choices, stage)])
-                best = (costs <= costs.min(axis=0) * (1 + 1e-9)).argmax(axis=0)
-                options.append(self._by_route(current, [moves[move][route] for route, move in enumerate(best)]))
-            if (cheapest := self.cheapest(options, stage)) == current:
+            everywhere = (
+                [] if current.routes else [current._replace(everywhere=p) for p in neighbours(current.everywhere)]
+            )
+            options = [current, *everywhere]
+            if len(self._study.routes) > 1:
+                options.append(self._best_for_each_route(current, everywhere, neighbours, stage))
+            cheapest = self.cheapest(options, stage)
+            if cheapest == current:
                 break
             current = cheapest
         return current
@@ -123,20 +122,32 @@ class Search:
     def simplified(self, choice: Choice, stage: str) -> Choice:
         """Without the settings that make no difference."""
         for key in Policy.__struct_fields__:
-            without = {key: None}
-            choice = self.cheapest(
-                [choice._replace(everywhere=structs.replace(choice.everywhere, **without)), choice], stage
-            )
+            without = choice._replace(everywhere=structs.replace(choice.everywhere, **{key: None}))
+            choice = self.cheapest([without, choice], stage)
             for name, _ in choice.routes:
-                routes = ((n, structs.replace(p, **without) if n == name else p) for n, p in choice.routes)
-                choice = self.cheapest(
-                    [choice._replace(routes=tuple(r for r in routes if r[1] != Policy())), choice], stage
-                )
+                routes = dict(choice.routes)
+                routes[name] = structs.replace(routes[name], **{key: None})
+                without = choice._replace(routes=tuple(route for route in routes.items() if route[1] != Policy()))
+                choice = self.cheapest([without, choice], stage)
         return choice
 
     def choices(self) -> list[Choice]:
         """All that were tried."""
         return list(self._tried)
+
+    def _best_for_each_route(
+        self, current: Choice, everywhere: list[Choice], neighbours: Neighbours, stage: str
+    ) -> Choice:
+        """The n-th replay moves every route to its n-th neighbour, as `everywhere` does if they have one policy."""
+        own = dict(current.routes)
+        policies = [current.everywhere | own.get(name, Policy()) for name in self._study.routes]
+        steps = zip_longest(*map(neighbours, policies))
+        moves = [[new or old for new, old in zip(step, policies, strict=True)] for step in steps]
+        choices = everywhere or [self._by_route(current, move) for move in moves]
+        costs = np.array([tried.costs[:-1, 0] for tried in self.tried([current, *choices], stage)])
+        first_cheapest = (costs <= costs.min(axis=0) * (1 + 1e-9)).argmax(axis=0)
+        options = [policies, *moves]
+        return self._by_route(current, [options[move][route] for route, move in enumerate(first_cheapest)])
 
     def _by_route(self, current: Choice, policies: Sequence[Policy]) -> Choice:
         pairs = zip(self._study.routes, policies, strict=True)

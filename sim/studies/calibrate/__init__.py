@@ -12,8 +12,8 @@ from sim_kernels import BackendError, best_backend
 from sim_kernels.backends import load_backend
 from sim_kernels.reference import check
 
+from sim.columns import Floats
 from sim.errors import InputError
-from sim.figures import Floats
 from sim.latency import fitting, measuring
 from sim.latency.fitting import Points
 from sim.latency.profile import Coverage, DeviceProfile, HostedProfile, Profile, device_names, load_profile

@@ -1,21 +1,20 @@
 """Measured times to first token: a CSV of them, or any trace that recorded them."""
 
-import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
+from sim.columns import UNKNOWN
 from sim.errors import FieldError, InputError
+from sim.hosted.evidence import Evidence
 from sim.hosted.replay import replay
 from sim.latency.fitting import PROMPT, Points
 from sim.scenario import Scenario
 from sim.trace.io.cells import as_count, as_seconds
 from sim.trace.io.sources import PathLike, find_sources, open_source
-from sim.trace.io.tables import SEPARATORS, table_rows
+from sim.trace.io.tables import table_in
 from sim.trace.load import read_trace
-from sim.trace.trace import UNKNOWN
 from sim.units import MICROS
 
 _COLUMNS = {
@@ -24,7 +23,6 @@ _COLUMNS = {
     "seconds": "seconds s ttfts ttftseconds latencys times",
     "milliseconds": "ms milliseconds ttftms latencyms",
 }
-_MOST_TITLE_LINES = 20
 
 
 def recorded_prompts(path: PathLike) -> tuple[Points, str | None]:
@@ -40,28 +38,29 @@ def recorded_prompts(path: PathLike) -> tuple[Points, str | None]:
             f"{str(error).rstrip('.')}. Or give a CSV with the columns cached_tokens, new_tokens and seconds"
         ) from None
     rows = trace.requests
-    timed = (rows["recorded_ttft_us"] > 0) & (rows["refusal"] == 0) & ~rows["server_tools"]
+    timed = (rows.recorded_ttft_us > 0) & (rows.refusal == 0) & ~rows.server_tools
     if not timed.any():
         raise InputError(f"{path}: no request has a recorded time to first token (ttft_s)")
-    if len(models := {trace.models[index].canonical for index in np.unique(rows["model"][timed])}) > 1:
+    if len(models := {trace.models[index].canonical for index in np.unique(rows.model[timed])}) > 1:
         raise InputError(f"{path}: a profile is of one model, and this has times of {', '.join(sorted(models))}")
-    read = np.where(rows["recorded_read"] == UNKNOWN, replay(trace, Scenario()).outcomes["read"], rows["recorded_read"])
+    simulated = replay(trace, Scenario(), Evidence.of_times_alone(rows)).outcomes["read"]
+    read = np.where(rows.recorded_read == UNKNOWN, simulated, rows.recorded_read)
     points = np.empty(timed.sum(), PROMPT)
-    points["cached"], points["new"] = read[timed], (rows["prompt_tokens"] - read)[timed].clip(1)
-    points["seconds"] = rows["recorded_ttft_us"][timed] / MICROS
-    return points, trace.models[rows["model"][timed][0]].rules.latency_profile
+    points["cached"], points["new"] = read[timed], (rows.prompt_tokens - read)[timed].clip(1)
+    points["seconds"] = rows.recorded_ttft_us[timed] / MICROS
+    return points, trace.models[rows.model[timed][0]].rules.latency_profile
 
 
 def _from_table(path: PathLike) -> Points | None:
     sources = find_sources([path])
-    if len(sources) != 1 or sources[0].name == "-":
+    if len(sources) != 1 or sources[0].path == "-":
         return None
     with open_source(sources[0]) as opened:
-        for line, text in enumerate(islice(iter(lambda: opened.text.readline(4096), ""), _MOST_TITLE_LINES), 1):
-            if header := _header(text):
-                rows = table_rows(str(path), opened.text, header, line)
-                return np.array(list(_points(str(path), rows)), PROMPT)
-    return None
+        table = None if opened.is_parquet() else table_in(opened, _is_header, _column)
+        if table is None:
+            return None
+        rows = (row for batch in table for row in batch.as_dicts())
+        return np.array(list(_points(str(path), rows)), PROMPT)
 
 
 def _column(header: str) -> str | None:
@@ -69,13 +68,9 @@ def _column(header: str) -> str | None:
     return next((column for column, names in _COLUMNS.items() if spelled in names.split()), None)
 
 
-def _header(text: str) -> tuple[list[str], str] | None:
-    for separator in SEPARATORS:
-        names = [name.strip() for name in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
-        columns = sorted(filter(None, map(_column, names)))
-        if columns in (["cached", "new", "seconds"], ["cached", "milliseconds", "new"]):
-            return names, separator
-    return None
+def _is_header(names: list[str]) -> bool:
+    columns = sorted(filter(None, map(_column, names)))
+    return columns in (["cached", "new", "seconds"], ["cached", "milliseconds", "new"])
 
 
 def _points(path: str, rows: Iterator[tuple[int, dict[str, str]]]) -> Iterator[tuple[int, int, float]]:

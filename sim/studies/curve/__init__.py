@@ -7,8 +7,8 @@ import numpy as np
 from msgspec import Struct, structs
 
 from sim import _core
+from sim.columns import Ints
 from sim.errors import InputError, shown
-from sim.figures import Ints
 from sim.fleet.hardware import GIB, Hardware
 from sim.fleet.serving import Serving
 from sim.model.config import find_shape
@@ -67,6 +67,7 @@ def curve(
     policies: Sequence[str] = ("lru",),
     warmup: object = None,
     progress: Progress = silent,
+    scheduler: str | None = None,
 ) -> Curve:
     """Capacities are tokens (`3M`) or, given a model, bytes (`64GiB`). `warmup` is `10m` or `20%`.
 
@@ -76,12 +77,12 @@ def curve(
         raise InputError(f"--policy {shown(unknown[0])}: expected {', '.join(_core.POLICIES)}")
     sizes = [parse_option(Capacity, size, "--capacity") for size in capacities]
     lives = [parse_option(Duration, ttl, "--ttl") for ttl in ttls]
-    trace, scenario = on_engine(traffic, scenario, "sglang", progress)  # whose page is one token
+    trace, scenario = on_engine(traffic, scenario, "sglang", progress, scheduler)  # whose page is one token
     page_tokens = page_size(trace, scenario)
     has_shape = scenario.latency.model or find_shape(scenario.model or "")
     worth = _Worth(Serving.of(trace, scenario), scenario) if has_shape else None
     progress("Finding reuses", 0, 0)
-    paths, times, sent = prompt_paths(trace, page_tokens), trace.requests["time_us"].copy(), trace.sent_tokens()
+    paths, times, sent = prompt_paths(trace, page_tokens), trace.requests.time_us.copy(), trace.sent_tokens()
     of_trace = [*trace.assumptions, *describe_counts(trace, sent > 0, billed=False)]
     del trace  # its tree is most of the memory
     reuses = Reuses(paths, page_tokens, times, sent, _warm_requests(times, warmup))

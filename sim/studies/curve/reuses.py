@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from sim import _core
-from sim.figures import Ints, ratio
+from sim.columns import Ints
+from sim.figures import ratio
 from sim.units import MICROS
 
 

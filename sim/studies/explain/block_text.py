@@ -1,37 +1,50 @@
 """Reads a log again for the text of a few blocks."""
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from sim import _core
+from sim.errors import FieldError
 from sim.progress import Progress
-from sim.prompt.blocks import Prompt
-from sim.prompt.bodies.pieces import Source
-from sim.trace.load import reread
+from sim.prompt.bodies.encoder import BodyEncoder, block_texts
+from sim.prompt.bodies.pieces import BlockText
+from sim.trace.calls import Call, LoggedBody
+from sim.trace.io.sources import find_sources
+from sim.trace.reading import Reading
 from sim.trace.trace import Trace
 
-Sources = dict[tuple[int, int], Source]  # by request and depth
+BlockTexts = dict[tuple[int, int], BlockText]  # by request and depth
 
 
-def read_sources(trace: Trace, depths: Mapping[int, set[int]], progress: Progress) -> Sources:
+def read_block_texts(trace: Trace, depths: Mapping[int, set[int]], progress: Progress) -> BlockTexts:
     """Those that the log still holds. `depths` is by request."""
     if not trace.can_reread or not depths:
         return {}
-    wanted: defaultdict[tuple[str | None, int], list[int]] = defaultdict(list)
+    wanted: defaultdict[str, defaultdict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
     for request in depths:
-        row = trace.requests[request]
-        wanted[trace.name(row["file"]), int(row["line"])].append(request)
-    found: Sources = {}
+        wanted[trace.file_of(request)][int(trace.requests.line[request])].append(request)
 
-    def on_body(file: str, line: int, prompt: Prompt, sources: Callable[[], list[Source]]) -> None:
-        # A line can hold several calls, and the file can have changed since.
-        for request in wanted.get((file, line), ()):
-            ids = trace.tree.blocks(trace.requests["tip"][request])["id"]
-            if np.array_equal(np.frombuffer(prompt.blocks, _core.BLOCK)["id"], ids):
-                listed = sources()
-                found.update({(request, depth): listed[depth - 1] for depth in depths[request]})
+    reading = Reading(trace.read_under, lambda source, offset: progress("Reading again", offset, source.size))
+    found: BlockTexts = {}
 
-    reread(trace, trace.read_under, progress, on_body)
+    def take_texts(requests_by_line: dict[int, list[int]], call: Call, logged: LoggedBody) -> None:
+        if not logged.body or call.line not in requests_by_line:
+            return
+        with contextlib.suppress(FieldError):  # as in the body of a call that failed
+            edited = reading.edited(call, logged.body)
+            assert edited.body
+            prompt = BodyEncoder().encode(edited.body, edited.model)
+            # A line can hold several calls, and the file can have changed since.
+            for request in requests_by_line[call.line]:
+                ids = trace.tree.blocks(trace.requests.tip[request])["id"]
+                if prompt and np.array_equal(prompt.unpacked()["id"], ids):
+                    texts = block_texts(edited.body, edited.model)
+                    found.update({(request, depth): texts[depth - 1] for depth in depths[request]})
+
+    for source in find_sources(sorted(trace.files_with_bodies & wanted.keys())):
+        for _ in reading.calls(source, partial(take_texts, wanted[source.name])):
+            pass
     return found

@@ -1,19 +1,18 @@
 """Names the kind and the place of each change: from the blocks alone where they tell, and else from the text."""
 
+import math
 from collections import Counter, defaultdict
 
 import msgspec
-import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-from sim import _core
+from sim._core import Cause, Kind, Tier
 from sim.progress import Progress
-from sim.prompt.blocks import MESSAGES, PARAMETERS, TIERS, TOOLS
-from sim.prompt.bodies.pieces import Source
-from sim.studies.explain.block_text import Sources, read_sources
+from sim.prompt.blocks import Blocks
+from sim.prompt.bodies.pieces import BlockText
+from sim.studies.explain.block_text import read_block_texts
 from sim.studies.explain.difference import difference
-from sim.trace.trace import Trace
+from sim.trace.trace import Changes, Trace
 
 _MOST_READ = 200  # of the changes that look the same without their text; the rest are taken to be like them
 
@@ -27,61 +26,69 @@ class Diagnosis(Struct, frozen=True):
     common_end: int | None = None
 
 
-def diagnose(trace: Trace, changes: NDArray[np.void], progress: Progress) -> list[Diagnosis]:
-    from_blocks = [_from_blocks(trace, change) for change in changes]
+def diagnose(trace: Trace, changes: Changes, progress: Progress) -> list[Diagnosis]:
+    """One for each change."""
+    diagnoses = [_from_blocks(trace, changes, index) for index in range(len(changes))]
     alike: defaultdict[tuple[str, str, int], list[int]] = defaultdict(list)
-    for index, (found, change) in enumerate(zip(from_blocks, changes, strict=True)):
-        if found.kind != "model" and not trace.tree.block_tokens(trace.requests["tip"][change["request"]]):
-            place = "messages" if _core.CAUSES[change["cause"]] == "messages_changed" else found.place
-            alike[found.kind, place, int(trace.requests["route"][change["request"]])].append(index)
-    samples = {key: indices[:: -(-len(indices) // _MOST_READ)] for key, indices in alike.items()}
+    for index, (found, request) in enumerate(zip(diagnoses, changes.request.tolist(), strict=True)):
+        if found.kind != "model" and not trace.tree.block_tokens(trace.requests.tip[request]):
+            place = "messages" if changes.cause[index] == Cause.MESSAGES_CHANGED else found.place
+            alike[found.kind, place, int(trace.requests.route[request])].append(index)
+    samples = {key: indices[:: math.ceil(len(indices) / _MOST_READ)] for key, indices in alike.items()}
 
+    sampled = [index for sample in samples.values() for index in sample]
+    old = {index: (int(changes.predecessor[index]), int(changes.predecessor_depth[index])) for index in sampled}
+    new = {index: (int(changes.request[index]), int(changes.depth[index])) for index in sampled}
     depths: defaultdict[int, set[int]] = defaultdict(set)
-    for change in changes[[index for sample in samples.values() for index in sample]]:
-        depths[int(change["request"])].add(int(change["depth"]))
-        depths[int(change["predecessor"])].add(int(change["predecessor_depth"]))
-    sources = read_sources(trace, depths, progress)
+    for request, depth in [*old.values(), *new.values()]:
+        depths[request].add(depth)
+    texts = read_block_texts(trace, depths, progress)
 
-    diagnoses = list(from_blocks)
     for key, sample in samples.items():
-        read = {index: full for index in sample if (full := _with_text(from_blocks[index], changes[index], sources))}
+        readable = [index for index in sample if old[index] in texts and new[index] in texts]
+        read = {index: _with_text(diagnoses[index], texts[old[index]], texts[new[index]]) for index in readable}
         if read:
-            commonest = Counter((found.kind, found.place, found.character) for found in read.values()).most_common(1)
+            usual = Counter(Diagnosis(found.kind, found.place, found.character) for found in read.values())
+            [(commonest, _)] = usual.most_common(1)
             for index in alike[key]:
-                diagnoses[index] = read.get(index) or Diagnosis(*commonest[0][0])
+                diagnoses[index] = read.get(index, commonest)
     return diagnoses
 
 
-def _from_blocks(trace: Trace, change: np.void) -> Diagnosis:
-    ours, theirs = (trace.requests[change[name]] for name in ("request", "predecessor"))
-    cause, at = _core.CAUSES[change["cause"]], int(change["depth"]) - 1
-    if cause == "model_changed":
-        return Diagnosis("model", f"{trace.models[theirs['model']].name} to {trace.models[ours['model']].name}")
-    if cause == "params_changed":
+def _from_blocks(trace: Trace, changes: Changes, change: int) -> Diagnosis:
+    rows, request, predecessor = trace.requests, changes.request[change], changes.predecessor[change]
+    if changes.cause[change] == Cause.MODEL_CHANGED:
+        return Diagnosis("model", f"{trace.model_of(predecessor).name} to {trace.model_of(request).name}")
+    if changes.cause[change] == Cause.PARAMS_CHANGED:
         return Diagnosis("parameter", "parameters")
-    new, old = trace.tree.blocks(ours["tip"]), trace.tree.blocks(theirs["tip"])
-    tier = MESSAGES if trace.tree.block_tokens(ours["tip"]) else int(min(new["tier"][at], old["tier"][at]))
-    index = int(((new["tier"][:at] == tier) & (new["kind"][:at] != PARAMETERS)).sum())
-    place = f"block {at if trace.tree.block_tokens(ours['tip']) else index} of the {TIERS[tier]}"
-    if tier == TOOLS:
-        tools = [Counter(b["id"][(b["tier"] == TOOLS) & (b["kind"] != PARAMETERS)].tolist()) for b in (old, new)]
-        if tools[0] == tools[1]:
+    new, old = trace.tree.blocks(rows.tip[request]), trace.tree.blocks(rows.tip[predecessor])
+    at = int(changes.depth[change]) - 1
+    if trace.tree.block_tokens(rows.tip[request]):
+        tier, index = Tier.MESSAGES, at
+    else:
+        tier = Tier(min(new["tier"][at], old["tier"][at]))
+        index = len(_visible(new[:at], tier))
+    place = f"block {index} of the {tier.name.lower()}"
+    if tier == Tier.TOOLS:
+        old_tools, new_tools = (sorted(_visible(blocks, tier)["id"].tolist()) for blocks in (old, new))
+        if old_tools == new_tools:
             return Diagnosis("tool_order", place)
-        if tools[0].total() != tools[1].total():
+        if len(old_tools) != len(new_tools):
             return Diagnosis("tool_set", place)
-    elif tier == MESSAGES:
+    elif tier == Tier.MESSAGES:
         if new["id"][at] in old["id"][at + 1 :]:
             return Diagnosis("window", place)
-        if len(new) < len(old) and ours["prompt_tokens"] < theirs["prompt_tokens"]:
+        if len(new) < len(old) and rows.prompt_tokens[request] < rows.prompt_tokens[predecessor]:
             return Diagnosis("compaction", place)
     return Diagnosis("edit", place)
 
 
-def _with_text(found: Diagnosis, change: np.void, sources: Sources) -> Diagnosis | None:
-    new = sources.get((int(change["request"]), int(change["depth"])))
-    old = sources.get((int(change["predecessor"]), int(change["predecessor_depth"])))
-    if not old or not new:
-        return None
+def _visible(blocks: Blocks, tier: Tier) -> Blocks:
+    visible: Blocks = blocks[(blocks["tier"] == tier) & (blocks["kind"] != Kind.PARAMETERS)]
+    return visible
+
+
+def _with_text(found: Diagnosis, old: BlockText, new: BlockText) -> Diagnosis:
     if found.kind == "parameter":
         return _in_parameters(old, new)
     if found.kind == "tool_set" and not (old.path.startswith("tools") and new.path.startswith("tools")):
@@ -92,20 +99,19 @@ def _with_text(found: Diagnosis, change: np.void, sources: Sources) -> Diagnosis
     if old.label.endswith("thinking") and not new.label.endswith("thinking"):
         return Diagnosis("thinking", old.path)
     kind, path, character, before, after, common_end = difference(old, new)
-    if all(source.path.startswith("tools") and source.label != "tool text" for source in (old, new)):
-        before_name, after_name = (str(msgspec.json.decode(source.content).get("name")) for source in (old, new))
+    if all(text.path.startswith("tools") and text.label != "tool text" for text in (old, new)):
+        before_name, after_name = (str(msgspec.json.decode(text.content).get("name")) for text in (old, new))
         if before_name != after_name:
-            return Diagnosis(
-                "tool_set" if found.kind == "edit" else found.kind, new.path, None, before_name, after_name
-            )
+            kind = "tool_set" if found.kind == "edit" else found.kind
+            return Diagnosis(kind, new.path, None, before_name, after_name)
     if found.kind == "window" or (found.kind == "compaction" and kind in ("edit", "id")):
         return Diagnosis(found.kind, new.path, None, before, after)
     return Diagnosis(kind, path, character, before, after, common_end)
 
 
-def _in_parameters(old: Source, new: Source) -> Diagnosis:
+def _in_parameters(old: BlockText, new: BlockText) -> Diagnosis:
     sides: list[dict[str, object]] = [
-        msgspec.json.decode(source.content) if source.path == "parameters" else {} for source in (old, new)
+        msgspec.json.decode(text.content) if text.path == "parameters" else {} for text in (old, new)
     ]
     # With no value changed, what differs is the hidden prompt that comes with tools.
     names = [name for name in sides[0] | sides[1] if sides[0].get(name) != sides[1].get(name)] or ["tools"]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from sim.prompt.bodies.pieces import Source
-from sim.prompt.bodies.volatile import PATTERNS, REWORDINGS
+from sim.prompt.bodies.pieces import BlockText
+from sim.prompt.volatile import PATTERNS, REWORDINGS
 
 _NEARBY = 100  # characters, either side of a difference
 _PLAIN_KEY = re.compile(r"[A-Za-z_$][\w$-]{0,39}", re.ASCII)
@@ -22,7 +22,7 @@ class Difference(NamedTuple):
     common_end: int | None = None  # the characters that two texts end with alike
 
 
-def difference(old: Source, new: Source) -> Difference:
+def difference(old: BlockText, new: BlockText) -> Difference:
     if old.label.endswith(" text") or new.label.endswith(" text"):
         return _in_text(new.path, old.content.decode(), new.content.decode())
     before, after = (msgspec.json.decode(source.content) for source in (old, new))
@@ -37,11 +37,12 @@ def _in_json(path: str, old: Any, new: Any, in_users_data: bool = False) -> Diff
             return Difference(kind, path, None, ", ".join(old)[:_NEARBY], ", ".join(new)[:_NEARBY])
         for key in new:
             named = not in_users_data and bool(_PLAIN_KEY.fullmatch(key))
-            if found := _in_json(path + f".{key}" * named, old[key], new[key], not named or key.startswith("input")):
+            below = f"{path}.{key}" if named else path
+            if found := _in_json(below, old[key], new[key], not named or key.startswith("input")):
                 return found
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, pair in enumerate(zip(old, new, strict=True)):
-            if found := _in_json(path + f"[{index}]" * (not in_users_data), *pair, in_users_data):
+            if found := _in_json(path if in_users_data else f"{path}[{index}]", *pair, in_users_data):
                 return found
     elif old != new:
         if isinstance(old, str) and isinstance(new, str):
@@ -54,14 +55,21 @@ def _in_json(path: str, old: Any, new: Any, in_users_data: bool = False) -> Diff
 
 def _in_text(path: str, old: str, new: str) -> Difference:
     at = _common(old, new)
-    kind = next((name for name, reword in REWORDINGS.items() if reword(old) == reword(new)), "edit")
-    for name, pattern in PATTERNS.items() if kind == "edit" else ():
-        starts = [_start_of(pattern, text, at) for text in (old, new)]
-        if starts[0] is not None and starts[0] == starts[1]:
-            kind, at = name, starts[0]
-            break
+    kind, at = _kind_of_change(old, new, at)
     before, after = (text[max(at - 30, 0) : at + 50] for text in (old, new))
     return Difference(kind, path, at, before, after, _common(old[at:][::-1], new[at:][::-1]))
+
+
+def _kind_of_change(old: str, new: str, at: int) -> tuple[str, int]:
+    """For texts that first differ `at` a character. With where the value that changed begins."""
+    for kind, reword in REWORDINGS.items():
+        if reword(old) == reword(new):
+            return kind, at
+    for kind, pattern in PATTERNS.items():
+        start = _start_of(pattern, old, at)
+        if start is not None and start == _start_of(pattern, new, at):
+            return kind, start
+    return "edit", at
 
 
 def _common(old: str, new: str) -> int:

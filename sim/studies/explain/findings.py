@@ -7,21 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct, structs
 
-from sim import _core
-from sim.figures import Floats, Ints
-from sim.hosted.markers import by_model
-from sim.hosted.policies import route_name
-from sim.hosted.what_if import Outcome
+from sim._core import CAUSES, Cause
+from sim.columns import Bools, Floats, Ints, distinct
+from sim.hosted.what_if import Simulation
 from sim.latency.first_token import Timing
 from sim.progress import Progress
 from sim.prompt.blocks import Refusal
-from sim.scenario import Scenario
+from sim.prompt.edits.edit import Edit, Stage
 from sim.studies.explain.diagnosis import Diagnosis, diagnose
 from sim.studies.explain.remedies import REMEDIES, normalization
 from sim.studies.run.sharing import Sharing
 
 LEAST_SHARE = 0.002  # of the bill, for a finding
-_FIRST_CHANGE = _core.CAUSES.index("model_changed")
+
+_FIRST_CHANGE = Cause.MODEL_CHANGED  # this cause and those after it are drift
 
 
 class Finding(Struct, kw_only=True, omit_defaults=True):
@@ -46,81 +45,104 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 @dataclass(frozen=True)
 class Findings:
     ranked: list[Finding]
+    edits: list[Edit | None]  # for each of those, the one that its `set` names
     unavoidable_cost: float  # of misses after a gap that no TTL spans
     small_cost: float  # of roots below LEAST_SHARE
     causes: set[str]  # of every root, however small
 
 
-def find(outcome: Outcome, scenario: Scenario, sharing: Sharing, progress: Progress) -> Findings:
-    trace, outcomes = outcome.trace, outcome.replay.outcomes
-    cause, cost, bill = outcomes["cause"], outcome.ledger.lost_cost(outcomes), float(outcome.ledger.cost().sum())
-    longest_s = by_model(trace, lambda rules: float(rules.longest_ttl))
-    unavoidable = (cause == _core.CAUSES.index("expired")) & (sharing.gap_s >= longest_s)
-    missed = (cause > 0) & (outcomes["lost"] > 0) & ~unavoidable & (trace.requests["refusal"] != Refusal.LOGGED_ERROR)
+@dataclass(frozen=True)
+class _Root:
+    """Misses with one cause. If that is drift, they have one kind and place too, and a diagnosis each."""
 
-    changes = trace.changes[missed[trace.changes["request"]] & (cause[trace.changes["request"]] >= _FIRST_CHANGE)]
-    changes = changes[~changes["new_question"]]
-    diagnoses = dict(zip(changes["request"].tolist(), diagnose(trace, changes, progress), strict=True))
-    roots: defaultdict[tuple[int, str, str], list[int]] = defaultdict(list)
-    for request, found in diagnoses.items():
-        # The same fault in a growing conversation is at another message each time.
-        place = re.sub(r"\d+", "", found.place) if _core.CAUSES[cause[request]] == "messages_changed" else found.place
-        roots[int(cause[request]), found.kind, "" if found.kind in ("tool_order", "tool_set") else place].append(
-            request
-        )
-    for code in np.unique(cause[missed & (cause < _FIRST_CHANGE)]).tolist():
-        roots[code, _core.CAUSES[code], ""] = np.flatnonzero(missed & (cause == code)).tolist()
-
-    latency_s = _latency_lost(outcome, scenario, np.flatnonzero(missed))
-    findings = []
-    for (code, kind, _), listed in roots.items():
-        requests = np.array(listed)
-        dearest = requests[np.argsort(-cost[requests], kind="stable")]
-        routes = np.bincount(trace.requests["route"][requests] + 1, cost[requests] + 1e-12)
-        finding = Finding(
-            cause=_core.CAUSES[code],
-            kind=kind,
-            title=REMEDIES[kind].title,
-            requests=len(requests),
-            tokens=int(outcomes["lost"][requests].sum()),
-            cost=float(cost[requests].sum()),
-            share=float(cost[requests].sum()) / bill if bill else 0.0,
-            latency_s=float(latency_s[requests].sum()),
-            routes=[
-                route_name(trace, index - 1) for index in np.argsort(-routes, kind="stable").tolist() if routes[index]
-            ],
-            examples=dearest[:3].tolist(),
-            fix=REMEDIES[kind].fix,
-        )
-        findings.append(
-            _placed(finding, [diagnoses[r] for r in dearest.tolist()], outcome) if code >= _FIRST_CHANGE else finding
-        )
-    findings.sort(key=lambda finding: (-finding.cost, -finding.tokens))
-    ranked = [finding for finding in findings if finding.share >= LEAST_SHARE or finding.cause == "rejected"]
-    small_cost = sum(finding.cost for finding in findings if finding not in ranked)
-    causes = {finding.cause for finding in findings} | ({"expired"} if unavoidable.any() else set())
-    return Findings(ranked, float(cost[unavoidable].sum()), small_cost, causes)
+    cause: int
+    kind: str
+    requests: Ints
+    diagnoses: list[Diagnosis]
 
 
-def _placed(finding: Finding, diagnoses: list[Diagnosis], outcome: Outcome) -> Finding:
-    """At its commonest place."""
-    (place, character), _ = Counter((found.place, found.character) for found in diagnoses).most_common(1)[0]
-    shown = next((d for d in diagnoses if (d.place, d.character) == (place, character) and d.new), diagnoses[0])
-    settings, keep = None, REMEDIES[finding.kind].keep
-    if fix := normalization(diagnoses):
-        settings = [f"client.normalize={fix}"]
-    elif keep and not outcome.trace.requests["inferred"][finding.examples[0]]:
-        settings = [f"client.keep={keep}"]
-    return structs.replace(finding, place=place, character=character, set=settings, old=shown.old, new=shown.new)
+def find(simulation: Simulation, sharing: Sharing, progress: Progress) -> Findings:
+    trace, outcomes, ledger = simulation.trace, simulation.outcomes, simulation.ledger
+    bill, cost = float(ledger.cost().sum()), ledger.lost_cost(outcomes)
+    expired = np.flatnonzero(outcomes.cause == Cause.EXPIRED)
+    longest_s = trace.by_rules(lambda rules: float(rules.longest_ttl))[expired]
+    unavoidable = expired[sharing.gaps_s(expired) >= longest_s]
+    missed = (outcomes.lost > 0) & (trace.requests.refusal != Refusal.LOGGED_ERROR)
+    missed[unavoidable] = False
+
+    found = []
+    for root in _roots(simulation, missed, progress):
+        finding = _finding(simulation, root, cost[root.requests], bill)
+        found.append(_placed(finding, root, cost[root.requests], simulation) if root.diagnoses else (finding, None))
+    found.sort(key=lambda pair: (-pair[0].cost, -pair[0].tokens))
+    ranked = [(finding, edit) for finding, edit in found if finding.share >= LEAST_SHARE or finding.cause == "rejected"]
+    findings = [finding for finding, _ in ranked]
+    return Findings(
+        ranked=findings,
+        edits=[edit for _, edit in ranked],
+        unavoidable_cost=float(cost[unavoidable].sum()),
+        small_cost=sum(finding.cost for finding, _ in found if finding not in findings),
+        causes={finding.cause for finding, _ in found} | ({"expired"} if len(unavoidable) else set()),
+    )
 
 
-def _latency_lost(outcome: Outcome, scenario: Scenario, requests: Ints) -> Floats:
-    replayed, trace = outcome.replay, outcome.trace
-    timings = {index: Timing(model, scenario).ttft_s for index, model in trace.models_in_use().items()}
-    columns = (trace.requests["model"], replayed.prompt_tokens, replayed.outcomes["read"], replayed.outcomes["lost"])
-    seconds = np.zeros(len(trace))
-    seconds[requests] = [
-        timings[model](prompt, read) - timings[model](prompt, min(read + lost, prompt))
-        for model, prompt, read, lost in zip(*(column[requests].tolist() for column in columns), strict=True)
+def _roots(simulation: Simulation, missed: Bools, progress: Progress) -> list[_Root]:
+    trace, cause = simulation.trace, simulation.outcomes.cause
+    changed = trace.changes.request
+    changes = trace.changes.take(missed[changed] & (cause[changed] >= _FIRST_CHANGE) & ~trace.changes.new_question)
+    drifts: defaultdict[tuple[int, str, str], dict[int, Diagnosis]] = defaultdict(dict)
+    for request, diagnosis in zip(changes.request.tolist(), diagnose(trace, changes, progress), strict=True):
+        place = diagnosis.place
+        if diagnosis.kind in ("tool_order", "tool_set"):
+            place = ""
+        elif cause[request] == Cause.MESSAGES_CHANGED:
+            place = re.sub(r"\d+", "", place)  # in a growing conversation, one fault is at another message each time
+        drifts[int(cause[request]), diagnosis.kind, place][request] = diagnosis
+    roots = [
+        _Root(code, kind, np.array(list(found)), list(found.values())) for (code, kind, _), found in drifts.items()
     ]
-    return seconds
+    others = distinct(cause[missed & (cause < _FIRST_CHANGE)])
+    return roots + [_Root(code, CAUSES[code], np.flatnonzero(missed & (cause == code)), []) for code in others]
+
+
+def _finding(simulation: Simulation, root: _Root, costs: Floats, bill: float) -> Finding:
+    trace, requests = simulation.trace, root.requests
+    routes, route = np.unique(trace.requests.route[requests], return_inverse=True)
+    dearest_routes = routes[np.argsort(-np.bincount(route, costs), kind="stable")]
+    return Finding(
+        cause=CAUSES[root.cause],
+        kind=root.kind,
+        title=REMEDIES[root.kind].title,
+        requests=len(requests),
+        tokens=int(simulation.outcomes.lost[requests].sum()),
+        cost=float(costs.sum()),
+        share=float(costs.sum()) / bill if bill else 0.0,
+        latency_s=_latency_lost_s(simulation, requests),
+        routes=list(map(trace.route_name, dearest_routes.tolist())),
+        examples=requests[np.argsort(-costs, kind="stable")[:3]].tolist(),
+        fix=REMEDIES[root.kind].fix,
+    )
+
+
+def _placed(finding: Finding, root: _Root, costs: Floats, simulation: Simulation) -> tuple[Finding, Edit | None]:
+    """At its commonest place, and with the edit that tries its fix."""
+    diagnoses = [root.diagnoses[index] for index in np.argsort(-costs, kind="stable")]
+    [((place, character), _)] = Counter((found.place, found.character) for found in diagnoses).most_common(1)
+    shown = next((d for d in diagnoses if (d.place, d.character) == (place, character) and d.new), diagnoses[0])
+    edit: Edit | None = normalization(diagnoses)
+    if not edit and not simulation.trace.requests.inferred[finding.examples[0]]:
+        edit = REMEDIES[finding.kind].keep
+    settings = [f"client.{'normalize' if edit.stage == Stage.TEXT else 'keep'}={edit}"] if edit else None
+    return structs.replace(finding, place=place, character=character, set=settings, old=shown.old, new=shown.new), edit
+
+
+def _latency_lost_s(simulation: Simulation, requests: Ints) -> float:
+    """How much sooner their first tokens would have come, in all, had they read what they lost."""
+    models, lost_s = simulation.trace.requests.model[requests], 0.0
+    for index in distinct(models):
+        own = requests[models == index]
+        seconds = Timing(simulation.trace.models[index], simulation.scenario).first_token.seconds
+        prompt, read = simulation.ledger.prompt[own], simulation.outcomes.read[own]
+        could_read = np.minimum(read + simulation.outcomes.lost[own], prompt)
+        lost_s += float(np.sum(seconds(prompt, read) - seconds(prompt, could_read)))
+    return lost_s

@@ -3,16 +3,25 @@
 import re
 from typing import NamedTuple
 
-from sim.prompt.bodies.normalizing import KINDS
-from sim.prompt.bodies.volatile import REWORDINGS
+from sim.prompt.edits.edit import Edit
+from sim.prompt.edits.history import KeepHistory
+from sim.prompt.edits.model import KeepModel
+from sim.prompt.edits.normalize import DRIFTS, Normalize
+from sim.prompt.edits.parameters import KeepParameters
+from sim.prompt.edits.tools import KeepToolOrder, KeepTools
+from sim.prompt.volatile import REWORDINGS
 from sim.studies.explain.diagnosis import Diagnosis
 
 
 class Remedy(NamedTuple):
     title: str
     fix: str
-    keep: str | None = None  # for `client.keep`
+    keep: Edit | None = None  # the edit in `client.keep` that tries it
     advice: str | None = None  # the title of that, where the usual one reads badly
+
+
+def _by_keeping(title: str, edit: Edit, advice: str | None = None) -> Remedy:
+    return Remedy(title, edit.instruction, edit, advice)
 
 
 REMEDIES = {
@@ -43,58 +52,42 @@ REMEDIES = {
         "The prompt changed, or the provider dropped the entry. Counters cannot tell which: log the bodies, "
         "or use sim.record.",
     ),
-    "clock": Remedy("A clock or date changes", "Move it after the last marker, into the newest message."),
-    "id": Remedy("An id changes", "Move it after the last marker, or into the request's metadata."),
-    "version": Remedy("A version number changes", "Take it out of the prompt, or move it after the last marker."),
-    "whitespace": Remedy("Whitespace changes", "Build the text in one way, with the same line ends and spacing."),
-    "unicode": Remedy("The Unicode form changes", "Normalise the text to NFC before you send it."),
-    "key_order": Remedy("The order of keys changes", "Serialise with sorted keys."),
-    "tool_order": Remedy("The order of tools changes", "Sort the tools by name.", "tool_order"),
-    "tool_set": Remedy(
-        "The set of tools changes", "Send the same tools every time, or load the rare ones with defer_loading.", "tools"
-    ),
-    "window": Remedy(
-        "A sliding window drops the oldest messages",
-        "Trim rarely and by much: let the prompt double before you cut it back.",
-        "history",
-    ),
+    **{kind: Remedy(drift.title, drift.fix) for kind, drift in DRIFTS.items() if kind != "edit"},
+    "edit": Remedy(DRIFTS["edit"].title, DRIFTS["edit"].fix, advice="Moving the text that varies"),
+    "tool_order": _by_keeping("The order of tools changes", KeepToolOrder()),
+    "tool_set": _by_keeping("The set of tools changes", KeepTools()),
+    "window": _by_keeping("A sliding window drops the oldest messages", KeepHistory()),
     "compaction": Remedy(
         "The history is compacted",
         "Compact less often, and keep a marker before the history.",
-        "history",
+        KeepHistory(),
         "Compacting less often",
     ),
     "thinking": Remedy("Earlier thinking is dropped", "Send thinking blocks back, on a model that keeps them."),
-    "model": Remedy(
-        "The model changes", "Keep a conversation on the model that it began with.", "model", "Pinning the model"
-    ),
-    "parameter": Remedy("A parameter changes", "Keep it the same for the whole conversation.", "parameters"),
-    "beta": Remedy("A beta header changes", "Send the same betas on every request.", "parameters"),
-    "edit": Remedy(
-        "The content changes",
-        "Put what varies after what does not, with a marker between them.",
-        advice="Moving the text that varies",
-    ),
+    "model": _by_keeping("The model changes", KeepModel(), "Pinning the model"),
+    "parameter": _by_keeping("A parameter changes", KeepParameters()),
+    "beta": Remedy("A beta header changes", "Send the same betas on every request.", KeepParameters()),
 }
 
 _LEAST_VERSIONS = 3  # of a text; fewer are a deploy, not a value that varies
 
 
-def normalization(diagnoses: list[Diagnosis]) -> str | None:
-    """The one `client.normalize` that takes out these changes of one kind, if their places were read from bodies."""
+def normalization(diagnoses: list[Diagnosis]) -> Normalize | None:
+    """The one edit that takes out these changes of one kind, if their places were read from bodies."""
     kind, places = diagnoses[0].kind, set()
     for diagnosis in diagnoses:
-        if found := re.match(r"(tools|system|messages|input|contents)(\[\d+\])?", diagnosis.place):
+        if found := re.match(r"(tools|system|messages|input|contents)(?:\[(\d+)\])?", diagnosis.place):
             part = found[1] if found[1] in ("tools", "system") else "messages"
             # An id elsewhere may be what the request is about, so only the one block loses its own.
-            places.add(part if kind in REWORDINGS else part + (found[2] or ""))
+            places.add((part, None if kind in REWORDINGS or not found[2] else int(found[2])))
     # Moving a value out of one block is a fix. Doing so all over a conversation is not.
-    if kind not in KINDS or len(places) != 1:
+    if kind not in DRIFTS or len(places) != 1:
         return None
+    [(part, item)] = places
     if kind != "edit":
-        return f"{kind}@{places.pop()}"
+        return Normalize(kind, part, item)
     texts = [diagnosis for diagnosis in diagnoses if diagnosis.common_end is not None]
     if len({text for diagnosis in texts for text in (diagnosis.old, diagnosis.new)}) < _LEAST_VERSIONS:
         return None
-    start, end = min(d.character or 0 for d in texts), min(d.common_end or 0 for d in texts)
-    return f"edit@{places.pop()}[{start}:{-end or ''}]"
+    kept_start, kept_end = min(d.character or 0 for d in texts), min(d.common_end or 0 for d in texts)
+    return Normalize(kind, part, item, kept_start, kept_end)

@@ -3,19 +3,19 @@
 import numpy as np
 from msgspec import Struct
 
-from sim import _core
+from sim._core import CAUSES
 from sim.errors import InputError
-from sim.hosted.what_if import Outcome, WhatIf
+from sim.hosted.what_if import Simulation, WhatIf
 from sim.progress import Progress, silent
 from sim.prompt.blocks import Refusal
 from sim.scenario import Scenario
-from sim.studies.explain.block_text import read_sources
+from sim.studies.explain.block_text import read_block_texts
 from sim.studies.explain.diagnosis import diagnose
 from sim.studies.run.sharing import Sharing
 from sim.trace.load import Traces, on_api
 
 
-class Marker(Struct):
+class MarkerView(Struct):
     place: str
     tokens: int
     ttl: str
@@ -39,7 +39,7 @@ class RequestView(Struct, kw_only=True):
     lost_tokens: int
     lost_cost: float
     gap_s: float | None  # since the longest prefix that it shares was last sent
-    markers: list[Marker]
+    markers: list[MarkerView]
     predecessor: int | None = None
     kind: str | None = None
     place: str | None = None
@@ -55,56 +55,61 @@ def explain_request(
     scenario: Scenario | None = None,
     with_text: bool = False,
     progress: Progress = silent,
+    scheduler: str | None = None,
 ) -> RequestView:
     """One request, numbered as `sim run --requests` does. Raises InputError."""
-    trace, scenario = on_api(traffic, scenario, progress)
+    trace, scenario = on_api(traffic, scenario, progress, scheduler)
     if not 0 <= request < len(trace):
         raise InputError(f"--request {request}: the trace has requests 0 to {len(trace) - 1}")
-    outcome = WhatIf(trace).run(scenario, progress)
-    trace, ledger, served = outcome.trace, outcome.ledger, outcome.replay.outcomes[request]
-    row, gap_s = trace.requests[request], Sharing(trace).gap_s[request]
+    simulation = WhatIf(trace, scenario).simulate(progress=progress, scheduler=scheduler)
+    trace, rows, ledger, outcomes = simulation.trace, simulation.trace.requests, simulation.ledger, simulation.outcomes
+    [gap_s] = Sharing(trace).gaps_s(np.array([request]))
     view = RequestView(
         request=request,
-        file=trace.name(row["file"]),
-        line=int(row["line"]),
+        file=trace.file_of(request),
+        line=int(rows.line[request]),
         time_s=float(trace.times_s()[request]),
-        model=trace.models[row["model"]].name,
-        session=trace.name(row["session"]),
-        route=trace.name(row["route"]),
+        model=trace.model_of(request).name,
+        session=trace.name(rows.session[request]),
+        route=trace.name(rows.route[request]),
         input_tokens=int(ledger.plain[request]),
         cache_read_input_tokens=int(ledger.read[request]),
         cache_creation_input_tokens=int(ledger.written[request]),
-        recorded_read_tokens=int(row["recorded_read"]) if row["recorded_read"] >= 0 else None,
-        cause=_core.CAUSES[served["cause"]],
-        refusal=Refusal(row["refusal"]).reason if row["refusal"] else None,
-        lost_tokens=int(served["lost"]),
-        lost_cost=float(ledger.lost_cost(outcome.replay.outcomes)[request]),
+        recorded_read_tokens=int(rows.recorded_read[request]) if rows.recorded_read[request] >= 0 else None,
+        cause=CAUSES[outcomes.cause[request]],
+        refusal=Refusal(rows.refusal[request]).reason if rows.refusal[request] else None,
+        lost_tokens=int(outcomes.lost[request]),
+        lost_cost=float(ledger.lost_cost(outcomes)[request]),
         gap_s=None if np.isnan(gap_s) else float(gap_s),
-        markers=_markers(outcome, request, progress),
-        assumptions=[*trace.assumptions, *outcome.evidence.assumptions],
+        markers=_markers(simulation, request, progress),
+        assumptions=[*trace.assumptions, *simulation.evidence.assumptions],
     )
-    changes = trace.changes[trace.changes["request"] == request]
-    for change, found in zip(changes, diagnose(trace, changes, progress), strict=True):
-        view.predecessor, view.kind, view.place = int(change["predecessor"]), found.kind, found.place
-        view.character = found.character
-        view.old, view.new = (found.old, found.new) if with_text else (None, None)
+    change = trace.changes.take(trace.changes.request == request)
+    if len(change):
+        [found] = diagnose(trace, change, progress)
+        view.predecessor = int(change.predecessor[0])
+        view.kind, view.place, view.character = found.kind, found.place, found.character
+        if with_text:
+            view.old, view.new = found.old, found.new
     return view
 
 
-def _markers(outcome: Outcome, request: int, progress: Progress) -> list[Marker]:
-    trace, row, served = outcome.trace, outcome.trace.requests[request], outcome.replay.outcomes[request]
-    rules, markers = (
-        trace.models[row["model"]].rules,
-        trace.markers[row["first_marker"] :][: row["marker_count"]].tolist(),
-    )
-    sources = read_sources(trace, {request: {depth for depth, _ in markers if depth}}, progress)
-    shown = []
+def _markers(simulation: Simulation, request: int, progress: Progress) -> list[MarkerView]:
+    trace, rows = simulation.trace, simulation.trace.requests
+    rules, markers = trace.model_of(request).rules, trace.markers_of(request)
+    texts = read_block_texts(trace, {request: {depth for depth, _ in markers if depth}}, progress)
+    views = []
     for depth, is_long in markers:
-        tokens = int(min(trace.tree.end(trace.tree.ancestor(row["tip"], depth)), row["prompt_tokens"]))
-        cached = tokens <= served["read"] + served["written_short"] + served["written_long"]
-        fate = "read" if tokens <= served["read"] else "written" if cached else "not cached"
-        fate = f"below the minimum of {rules.minimum_tokens:,}" if tokens < rules.minimum_tokens else fate
-        place = sources[request, depth].path if (request, depth) in sources else f"block {depth - 1}"
-        ttl = str(rules.long_ttl if is_long and rules.long_ttl else rules.ttl)
-        shown.append(Marker("(implied)" if row["by_prefix"] else place, tokens, ttl, fate))
-    return shown
+        tokens = int(min(trace.tree.end(trace.tree.ancestor(rows.tip[request], depth)), rows.prompt_tokens[request]))
+        if tokens < rules.minimum_tokens:
+            fate = f"below the minimum of {rules.minimum_tokens:,}"
+        elif tokens <= simulation.outcomes.read[request]:
+            fate = "read"
+        else:
+            fate = "written" if tokens <= simulation.outcomes.cached()[request] else "not cached"
+        if rows.by_prefix[request]:
+            place = "(implied)"
+        else:
+            place = texts[request, depth].path if (request, depth) in texts else f"block {depth - 1}"
+        views.append(MarkerView(place, tokens, str(rules.longest_ttl if is_long else rules.ttl), fate))
+    return views

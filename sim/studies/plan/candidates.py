@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, structs
 
+from sim.columns import Floats
 from sim.errors import InputError, shown
-from sim.figures import Floats, Seconds
+from sim.figures import Seconds
 from sim.fleet.hardware import Hardware
 from sim.fleet.replay import FleetReplay, refusals, replay_fleet
 from sim.fleet.serving import Serving

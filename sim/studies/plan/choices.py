@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from sim.columns import UNKNOWN
 from sim.errors import InputError
 from sim.fleet.hardware import DoesNotFitError
 from sim.fleet.serving import DEFAULT_GPU
 from sim.studies.plan.candidates import Changes, Problem
-from sim.trace.trace import UNKNOWN
 from sim.units import counted
 
 _HOST_GIB_PER_GPU = (64, 256)

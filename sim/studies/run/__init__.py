@@ -8,16 +8,18 @@ from sim.trace.load import Traces, as_trace
 
 if TYPE_CHECKING:
     from sim.studies.run.fleet import FleetRun
-    from sim.studies.run.hosted import Run
+    from sim.studies.run.hosted import HostedRun
 
 
-def run(traffic: Traces, scenario: Scenario | None = None, progress: Progress = silent) -> "Run | FleetRun":
+def run(
+    traffic: Traces, scenario: Scenario | None = None, progress: Progress = silent, scheduler: str | None = None
+) -> "HostedRun | FleetRun":
     """Replay a Trace, or the files that make one, on a hosted cache or on a fleet. Raises InputError."""
-    trace, scenario = as_trace(traffic, scenario, progress)
+    trace, scenario = as_trace(traffic, scenario, progress, scheduler)
     if trace.on_engine:
         from sim.studies.run.fleet import run_fleet
 
         return run_fleet(trace, scenario, progress)
     from sim.studies.run.hosted import run_hosted  # its price lists take longer to load than a fleet takes to run
 
-    return run_hosted(trace, scenario, progress)
+    return run_hosted(trace, scenario, progress, scheduler)

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sim import _core
-from sim.figures import REJECTED, Ints, Seconds, Totals, losses_by_cause, ratio
+from sim._core import Cause
+from sim.columns import UNKNOWN, Ints
+from sim.figures import Seconds, Totals, losses_by_cause, ratio
 from sim.fleet.costs import FleetCosts, fleet_costs
 from sim.fleet.hardware import Hardware
 from sim.fleet.replay import FleetReplay, Sample, replay_fleet
@@ -16,7 +18,7 @@ from sim.latency.first_token import beyond_range
 from sim.progress import Progress
 from sim.scenario import Cache, Client, Scenario
 from sim.studies.run.rows import describe_counts, request_table
-from sim.trace.trace import UNKNOWN, Trace
+from sim.trace.trace import Trace
 from sim.units import counted
 
 if TYPE_CHECKING:
@@ -77,7 +79,7 @@ def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
 
 
 def _causes(replayed: FleetReplay) -> Ints:
-    return np.where(replayed.sent, replayed.served["cause"], REJECTED)
+    return np.where(replayed.sent, replayed.served["cause"], Cause.REJECTED)
 
 
 def _columns(replayed: FleetReplay, costs: FleetCosts | None) -> dict[str, Any]:
@@ -154,7 +156,7 @@ def _summary(
 
 def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware: Hardware) -> list[str]:
     """What a replay of this traffic on this hardware assumes, in sentences."""
-    rows, settings, model = trace.requests, scenario.fleet, trace.models[trace.requests["model"][0]]
+    rows, settings, model = trace.requests, scenario.fleet, trace.models[trace.requests.model[0]]
     routing = f", routed by {hardware.router}" if hardware.replicas > 1 else ""
     sentences = [
         *trace.assumptions,
@@ -168,7 +170,7 @@ def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware:
         sentences.append(f"Not sent: {counted(failed, 'request')} that failed in the log or had no prompt.")
     if settings.traffic_scale != 1:
         sentences.append(f"Traffic is {len(traffic) / len(trace):.3g} times the trace's, in copies that share nothing.")
-    if settings.router == "session" and (rows["session"] == UNKNOWN).any():
+    if settings.router == "session" and (rows.session == UNKNOWN).any():
         sentences.append("Requests with no session go to the least loaded replica.")
     if scenario.client != Client(normalize=scenario.client.normalize) or scenario.routes or scenario.cache != Cache():
         sentences.append("The client and cache settings do not apply to a fleet: see fleet.ttl and fleet.kv_tokens.")

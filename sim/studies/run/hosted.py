@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from msgspec import structs
 
-from sim import _core
-from sim.figures import REJECTED, Seconds, Totals, losses_by_cause, ratio
+from sim._core import CAUSES, Cause
+from sim.figures import Seconds, Totals, losses_by_cause, ratio
 from sim.hosted.ledger import Bill, Group, Ledger
-from sim.hosted.replay import Replay
-from sim.hosted.what_if import Outcome, WhatIf
+from sim.hosted.what_if import Simulation, WhatIf
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.studies.run.rows import describe_counts, request_table
@@ -38,70 +36,78 @@ class Summary(Totals, kw_only=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Run:
+class HostedRun:
     summary: Summary
-    trace: Trace
-    replay: Replay
-    ledger: Ledger
+    simulation: Simulation
+
+    @property
+    def trace(self) -> Trace:
+        return self.simulation.trace
+
+    @property
+    def ledger(self) -> Ledger:
+        return self.simulation.ledger
 
     def requests(self) -> "pyarrow.Table":
         """A row per request, in order of arrival."""
-        ledger = self.ledger
+        import pyarrow
+
+        ledger, simulation = self.ledger, self.simulation
         columns = {
-            "input_tokens": ledger.plain,
-            "cache_read_input_tokens": ledger.read,
-            "cache_creation_input_tokens": ledger.written,
-            "output_tokens": ledger.output,
+            "input_tokens": ledger.plain.astype(np.int64),
+            "cache_read_input_tokens": ledger.read.astype(np.int64),
+            "cache_creation_input_tokens": ledger.written.astype(np.int64),
+            "output_tokens": ledger.output.astype(np.int64),
             "cost": ledger.cost(),
-            "ttft_s": self.replay.ttft_s,
-            "total_s": self.replay.total_s,
-            "cause": np.array(_core.CAUSES)[self.replay.outcomes["cause"]],
+            "ttft_s": simulation.ttft_s,
+            "total_s": simulation.total_s(),
+            "cause": pyarrow.array(CAUSES).take(simulation.outcomes.cause),
         }
         return request_table(self.trace, np.arange(len(self.trace)), self.trace.times_s(), columns)
 
 
-def run_hosted(trace: Trace, scenario: Scenario, progress: Progress = silent) -> Run:
-    return summarise(WhatIf(trace).run(scenario, progress), scenario)
+def run_hosted(
+    trace: Trace, scenario: Scenario, progress: Progress = silent, scheduler: str | None = None
+) -> HostedRun:
+    return summarise(WhatIf(trace, scenario).simulate(progress=progress, scheduler=scheduler))
 
 
-def summarise(outcome: Outcome, scenario: Scenario) -> Run:
-    trace, evidence, replayed, ledger = outcome.trace, outcome.evidence, outcome.replay, outcome.ledger
-    outcomes = replayed.outcomes
-    eligible = outcomes["read"] + outcomes["written_short"] + outcomes["written_long"]
+def summarise(simulation: Simulation) -> HostedRun:
+    trace, outcomes, ledger, ttft_s = simulation.trace, simulation.outcomes, simulation.ledger, simulation.ttft_s
+    eligible = outcomes.cached()
     bill, uncached = ledger.bill(), ledger.uncached().bill()
-    cost, cost_uncached = sum(structs.astuple(bill)), sum(structs.astuple(uncached))
-    prefix_uncached = float(np.sum(eligible * ledger.rates.input))
-    served, hit = outcomes["cause"] != REJECTED, ledger.read > 0
+    saved, prefix_uncached = uncached.total - bill.total, float(np.sum(eligible * ledger.rates.input))
+    prompt_tokens, read_tokens = int(ledger.prompt.sum()), int(ledger.read.sum())
     summary = Summary(
         requests=len(trace),
-        prompt_tokens=int(ledger.prompt.sum()),
+        prompt_tokens=prompt_tokens,
         input_tokens=int(ledger.plain.sum()),
-        cache_read_input_tokens=int(ledger.read.sum()),
+        cache_read_input_tokens=read_tokens,
         cache_creation_input_tokens=int(ledger.written.sum()),
         output_tokens=int(ledger.output.sum()),
         eligible_tokens=int(eligible.sum()),
-        hit_rate=ratio(ledger.read.sum(), ledger.prompt.sum()) or 0.0,
-        cost=cost,
-        cost_uncached=cost_uncached,
+        hit_rate=ratio(read_tokens, prompt_tokens) or 0.0,
+        cost=bill.total,
+        cost_uncached=uncached.total,
         bill=bill,
         bill_uncached=uncached,
-        saving=ratio(cost_uncached - cost, cost_uncached),
-        prefix_saving=ratio(cost_uncached - cost, prefix_uncached),
+        saving=ratio(saved, uncached.total),
+        prefix_saving=ratio(saved, prefix_uncached),
         duration_s=trace.duration_s,
-        ttft_s=Seconds.of(replayed.ttft_s[served]),
-        ttft_hit_s=Seconds.of(replayed.ttft_s[hit]),
-        ttft_miss_s=Seconds.of(replayed.ttft_s[served & ~hit]),
-        total_s=Seconds.of(replayed.total_s[served]),
+        ttft_s=Seconds.of(ttft_s),
+        ttft_hit_s=Seconds.of(ttft_s[ledger.read > 0]),
+        ttft_miss_s=Seconds.of(ttft_s[ledger.read == 0]),
+        total_s=Seconds.of(simulation.total_s()),
         by_model_and_route=ledger.by_model_and_route(trace, eligible),
-        causes=losses_by_cause(outcomes["cause"], outcomes["lost"], ledger.lost_cost(outcomes)),
-        recorded=score(trace, scenario, ledger, np.broadcast_to(evidence.warm_tokens, len(trace)) > 0),
+        causes=losses_by_cause(outcomes.cause, outcomes.lost, ledger.lost_cost(outcomes)),
+        recorded=score(simulation),
         assumptions=[
             *trace.assumptions,
-            *describe_counts(trace, served),
-            *evidence.assumptions,
-            *replayed.assumptions,
+            *describe_counts(trace, outcomes.cause != Cause.REJECTED),
+            *simulation.evidence.assumptions,
+            *simulation.assumptions(),
             *ledger.rates.assumptions,
         ],
         skipped_lines=trace.skipped_lines,
     )
-    return Run(summary, trace, replayed, ledger)
+    return HostedRun(summary, simulation)

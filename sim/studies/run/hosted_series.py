@@ -2,14 +2,12 @@
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
-from sim import _core
-from sim.figures import Floats, Ints
-from sim.studies.run.hosted import Run
+from sim._core import Cause
+from sim.columns import UNKNOWN, Bools, Floats, Ints
+from sim.studies.run.hosted import HostedRun
 from sim.studies.run.series import FirstTokens, Period, TokenShares, first_tokens, token_shares
 from sim.studies.run.sharing import Sharing
-from sim.trace.trace import UNKNOWN
 from sim.units import Duration
 
 _MOST_PREFIXES = 10
@@ -69,29 +67,29 @@ class HostedSeries(Struct):
     against_the_log: dict[str, RunningTotals]  # under read and written; empty if the log has no counters
 
 
-def hosted_series(run: Run) -> HostedSeries:
+def hosted_series(run: HostedRun) -> HostedSeries:
     sharing = Sharing(run.trace)
     return HostedSeries(
         period=period_of(run),
         token_shares=token_shares_of(run),
         prefixes=prefix_histories(run, sharing),
         gaps=gaps_between_reuses(run, sharing),
-        first_tokens=first_tokens(run.replay.ttft_s, run.ledger.prompt, run.ledger.read),
+        first_tokens=first_tokens(run.simulation.ttft_s, run.ledger.prompt, run.ledger.read),
         against_the_log=against_the_log(run),
     )
 
 
-def period_of(run: Run) -> Period:
+def period_of(run: HostedRun) -> Period:
     return Period.of(run.trace, run.summary.duration_s)
 
 
-def token_shares_of(run: Run) -> TokenShares:
-    ledger, outcomes = run.ledger, run.replay.outcomes
+def token_shares_of(run: HostedRun) -> TokenShares:
+    ledger, outcomes = run.ledger, run.simulation.outcomes
     time_s = run.trace.times_s()
-    return token_shares(period_of(run), time_s, ledger.prompt, ledger.read, outcomes["lost"], outcomes["cause"])
+    return token_shares(period_of(run), time_s, ledger.prompt, ledger.read, outcomes.lost, outcomes.cause)
 
 
-def prefix_histories(run: Run, sharing: Sharing) -> list[PrefixHistory]:
+def prefix_histories(run: HostedRun, sharing: Sharing) -> list[PrefixHistory]:
     """The prefixes on which most tokens depend, and then all the others together."""
     trace, happened = run.trace, _prefix_events(run, sharing)
     bin_of, middles_s = period_of(run).bins(trace.times_s(), _EVENT_BINS)
@@ -105,7 +103,7 @@ def prefix_histories(run: Run, sharing: Sharing) -> list[PrefixHistory]:
 
     histories, is_rare = [], np.ones(len(trace), bool)
     for number, requests in sorted(sharing.commonest(_MOST_PREFIXES)):
-        route = trace.name(trace.requests["route"][requests[0]])
+        route = trace.name(trace.requests.route[requests[0]])
         histories.append(PrefixHistory(number + 1, route, events(requests)))
         is_rare[requests] = False
     if is_rare.any():
@@ -113,29 +111,30 @@ def prefix_histories(run: Run, sharing: Sharing) -> list[PrefixHistory]:
     return histories
 
 
-def _prefix_events(run: Run, sharing: Sharing) -> dict[str, NDArray[np.bool_]]:
+def _prefix_events(run: HostedRun, sharing: Sharing) -> dict[str, Bools]:
     """The requests that each event befell.
 
     Reads and writes are of the prefix itself, since a conversation does both at every turn.
     """
-    outcomes = run.replay.outcomes
+    outcomes = run.simulation.outcomes
     nodes, prefix_of = sharing.prefixes
     prefix_tokens = run.trace.tree.end(nodes)[prefix_of]
-    read = (outcomes["read"] > 0) & (outcomes["read"] >= _LEAST_SHARE_READ * prefix_tokens)
-    raced, expired = _missed_by(run, "race"), _missed_by(run, "expired")
-    wrote = outcomes["written_short"] + outcomes["written_long"] > 0
+    read = (outcomes.read > 0) & (outcomes.read >= _LEAST_SHARE_READ * prefix_tokens)
+    raced, expired = outcomes.cause == Cause.RACE, outcomes.cause == Cause.EXPIRED
+    wrote = outcomes.written_short + outcomes.written_long > 0
     return {"read": read, "written": wrote & ~read & ~raced & ~expired, "race": raced, "expired": expired}
 
 
-def gaps_between_reuses(run: Run, sharing: Sharing) -> Gaps:
-    reused = ~np.isnan(sharing.gap_s)
-    gap_s = sharing.gap_s[reused].clip(_GAP_EDGES_S[0], _GAP_EDGES_S[-1] * 0.99)
+def gaps_between_reuses(run: HostedRun, sharing: Sharing) -> Gaps:
+    gaps_s = sharing.gaps_s()
+    reused = ~np.isnan(gaps_s)
+    gap_s = gaps_s[reused].clip(_GAP_EDGES_S[0], _GAP_EDGES_S[-1] * 0.99)
     rules_in_use = [model.rules for model in run.trace.models_in_use().values()]
     return Gaps(
         reuses=len(gap_s),
         range_s=(float(gap_s.min()), float(gap_s.max())) if len(gap_s) else None,
         all=_gap_bins(gap_s),
-        expired=_gap_bins(gap_s[_missed_by(run, "expired")[reused]]),
+        expired=_gap_bins(gap_s[run.simulation.outcomes.cause[reused] == Cause.EXPIRED]),
         ttls=sorted({ttl for rules in rules_in_use for ttl in (rules.ttl, rules.long_ttl) if ttl}),
     )
 
@@ -146,10 +145,10 @@ def _gap_bins(gap_s: Floats) -> list[GapBin]:
     return [gap_bin for gap_bin in bins if gap_bin.requests]
 
 
-def against_the_log(run: Run) -> dict[str, RunningTotals]:
+def against_the_log(run: HostedRun) -> dict[str, RunningTotals]:
     """Simulated reads and writes beside recorded ones, over the requests that have counters."""
     rows = run.trace.requests
-    counted = rows["recorded_read"] != UNKNOWN
+    counted = rows.recorded_read != UNKNOWN
     if not counted.any():
         return {}
     bin_of, middles_s = period_of(run).bins(run.trace.times_s()[counted], _TOTAL_BINS)
@@ -164,10 +163,6 @@ def against_the_log(run: Run) -> dict[str, RunningTotals]:
         )
 
     return {
-        "read": running_totals(run.ledger.read, rows["recorded_read"]),
-        "written": running_totals(run.ledger.written, rows["recorded_written"]),
+        "read": running_totals(run.ledger.read, rows.recorded_read),
+        "written": running_totals(run.ledger.written, rows.recorded_written),
     }
-
-
-def _missed_by(run: Run, cause: str) -> NDArray[np.bool_]:
-    return np.asarray(run.replay.outcomes["cause"] == _core.CAUSES.index(cause))

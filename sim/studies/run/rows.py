@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sim.figures import Floats, Ints
-from sim.trace.trace import UNKNOWN, Trace
+from sim.columns import UNKNOWN, Bools, Floats, Ints, look_up
+from sim.trace.trace import Trace
 from sim.units import counted
 
 if TYPE_CHECKING:
@@ -18,46 +17,45 @@ def request_table(trace: Trace, rows: Ints, time_s: Floats, columns: dict[str, A
     """These rows of the trace by name, and then `columns`, where NaN is null."""
     import pyarrow as pa
 
-    def named(column: str, names: Iterable[str]) -> Any:
-        indices = trace.requests[column][rows]
+    def named(column: Ints, names: Iterable[str]) -> Any:
+        indices = column[rows]
         valid = pa.array([name.encode(errors="replace").decode() for name in names], pa.string())
         return valid.take(pa.array(indices, mask=indices == UNKNOWN))
 
     labels = {
         "request": np.arange(len(rows)),
         "time_s": time_s,
-        "model": named("model", (model.name for model in trace.models)),
-        "session": named("session", trace.names),
-        "route": named("route", trace.names),
+        "model": named(trace.requests.model, (model.name for model in trace.models)),
+        "session": named(trace.requests.session, trace.names),
+        "route": named(trace.requests.route, trace.names),
     }
     return pa.table(labels | {name: pa.array(column, from_pandas=True) for name, column in columns.items()})
 
 
-def describe_counts(trace: Trace, served: NDArray[np.bool_], billed: bool = True) -> list[str]:
+def describe_counts(trace: Trace, served: Bools, billed: bool = True) -> list[str]:
     """Which token counts are not the provider's own."""
     rows = trace.requests
-    estimated = rows["estimated"] & (rows["recorded_prompt"] == UNKNOWN)
+    estimated = rows.estimated & (rows.recorded_prompt == UNKNOWN)
     too_low = "the bill for output is too low" if billed else "the work of decoding is too low"
     cases = {
         "Token counts are estimated from the text for {} with no recorded usage.": estimated,
-        "Prompt sizes are as recorded for {}; their split between blocks is estimated.": rows["estimated"] & ~estimated,
-        f"There is no output count for {{}}, so {too_low}.": rows["output_tokens"] == UNKNOWN,
-        f"The output counts of {{}} look like placeholders, so {too_low}.": rows["placeholder_output"],
+        "Prompt sizes are as recorded for {}; their split between blocks is estimated.": rows.estimated & ~estimated,
+        f"There is no output count for {{}}, so {too_low}.": rows.output_tokens == UNKNOWN,
+        f"The output counts of {{}} look like placeholders, so {too_low}.": rows.placeholder_output,
     }
     if billed:
-        scales = np.array([model.rules.token_scale for model in trace.models])
-        retokenized = (rows["logged_model"] != UNKNOWN) & (scales[rows["model"]] != scales[rows["logged_model"]])
+        scales = [model.rules.token_scale for model in trace.models]
+        other_tokenizer = look_up(scales, rows.model) != look_up(scales, rows.logged_model)
+        retokenized = (rows.logged_model != UNKNOWN) & other_tokenizer
         cases |= {
             "Token counts are the logged model's for {}, though the model replayed has another tokenizer.": (
                 retokenized & ~estimated
             ),
             "Server tools ran in {}: their inner passes count as plain input, and their fees are not billed.": (
-                rows["server_tools"] & ~rows["inferred"]
+                rows.server_tools & ~rows.inferred
             ),
         }
     else:
-        cases["The log has no prompts for {}: their prefixes are inferred from how the counters grow."] = rows[
-            "inferred"
-        ]
+        cases["The log has no prompts for {}: their prefixes are inferred from how the counters grow."] = rows.inferred
     counts = {sentence: int((which & served).sum()) for sentence, which in cases.items()}
     return [sentence.format(counted(count, "request")) for sentence, count in counts.items() if count]

@@ -1,19 +1,18 @@
 """The simulation beside what the provider itself counted, where the log says."""
 
 import numpy as np
-from msgspec import Struct
-from numpy.typing import NDArray
+from msgspec import Struct, structs
 
+from sim.columns import UNKNOWN, Bools, Floats, Ints
 from sim.errors import InputError
 from sim.hosted.billing import rates_for
 from sim.hosted.ledger import Ledger
-from sim.scenario import Scenario
-from sim.trace.trace import UNKNOWN, Trace
+from sim.hosted.what_if import Simulation
 
 _MOST_DISAGREEMENTS = 5
 
 
-class Counters(Struct):
+class Counters(Struct, kw_only=True):
     input_tokens: int
     cache_read_input_tokens: int
     cache_creation_input_tokens: int
@@ -36,7 +35,7 @@ class Disagreement(Struct):
     recorded: Counters
 
 
-class Recorded(Counters):
+class Recorded(Counters, kw_only=True):
     """Totals over the requests that have cache counters."""
 
     requests: int
@@ -44,59 +43,77 @@ class Recorded(Counters):
     disagreements: list[Disagreement]
 
 
-def score(trace: Trace, scenario: Scenario, simulated: Ledger, warm: NDArray[np.bool_]) -> Recorded | None:
-    rows = trace.requests
-    known = rows["recorded_read"] != UNKNOWN
+def score(simulation: Simulation) -> Recorded | None:
+    trace, rows, simulated = simulation.trace, simulation.trace.requests, simulation.ledger
+    known = rows.recorded_read != UNKNOWN
     if not known.any():
         return None
-    prompt, read, written, written_long, output = (
-        np.maximum(rows[name], 0).astype(np.int64) * known
-        for name in ("recorded_prompt", "recorded_read", "recorded_written", "recorded_written_long", "output_tokens")
-    )
-    models = np.where(known & (rows["logged_model"] != UNKNOWN), rows["logged_model"], rows["model"])
-    try:
-        rates, priced = rates_for(trace, scenario, models, prompt), True
-    except InputError:
-        rates, priced = simulated.rates, False
-    recorded = Ledger(rates, prompt, read, written, written_long, output)
-    costs = simulated.cost(), recorded.cost()
-
-    def both(which: NDArray[np.bool_] | list[int]) -> tuple[Counters, Counters]:
-        ours = _counters(simulated, which, float(costs[0][which].sum()))
-        return ours, _counters(recorded, which, float(costs[1][which].sum()) if priced else None)
-
-    right = ((simulated.read > 0) == (read > 0)) & ((simulated.written > 0) == (written > 0))
-    server_tools = known & rows["server_tools"]
+    recorded, is_priced = _recorded_ledger(simulation, known)
+    warm, server_tools = simulation.evidence.columns.warm_tokens > 0, known & rows.server_tools
     ordinary = known & ~warm & ~server_tools
+    right_class = ((simulated.read > 0) == (recorded.read > 0)) & ((simulated.written > 0) == (recorded.written > 0))
+    worst = _furthest_off(simulated, recorded, ordinary, right_class)
+    simulated_cost, recorded_cost = simulated.cost(), recorded.cost() if is_priced else None
+
+    def compared(which: Bools) -> Comparison:
+        ours, theirs = _counters(simulated, simulated_cost, which), _counters(recorded, recorded_cost, which)
+        return Comparison(int(which.sum()), int((right_class & which).sum()), ours, theirs)
+
+    def disagreement(request: int) -> Disagreement:
+        only = np.zeros(len(rows), bool)
+        only[request] = True
+        sides = compared(only)
+        return Disagreement(request, trace.file_of(request), int(rows.line[request]), sides.simulated, sides.recorded)
+
     groups = {"ordinary": ordinary, "warm_start": warm & ~server_tools, "server_tools": server_tools}
-    comparisons = {
-        name: Comparison(int(which.sum()), int(right[which].sum()), *both(which))
-        for name, which in groups.items()
-        if which.any()
-    }
-    # A few tokens either way is the estimate of a block's size, not a disagreement.
-    gap = np.maximum(abs(simulated.read - read), abs(simulated.written - written))
-    gap *= ordinary & (~right | (gap > 0.02 * prompt))
-    worst = [index for index in np.argsort(-gap, kind="stable")[:_MOST_DISAGREEMENTS].tolist() if gap[index]]
-    disagreements = [
-        Disagreement(index, trace.name(rows["file"][index]), int(rows["line"][index]), *both([index]))
-        for index in worst
-    ]
-    total = both(known)[1]
     return Recorded(
-        total.input_tokens,
-        total.cache_read_input_tokens,
-        total.cache_creation_input_tokens,
-        total.output_tokens,
-        total.cost,
-        int(known.sum()),
-        comparisons,
-        disagreements,
+        **structs.asdict(_counters(recorded, recorded_cost, known)),
+        requests=int(known.sum()),
+        score={name: compared(which) for name, which in groups.items() if which.any()},
+        disagreements=list(map(disagreement, worst)),
     )
 
 
-def _counters(ledger: Ledger, which: NDArray[np.bool_] | list[int], cost: float | None) -> Counters:
-    plain, read, written, output = (
-        int(column[which].sum()) for column in (ledger.plain, ledger.read, ledger.written, ledger.output)
+def _recorded_ledger(simulation: Simulation, known: Bools) -> tuple[Ledger, bool]:
+    """At the prices of the models that were logged, and whether those have any."""
+    rows = simulation.trace.requests
+
+    def where_known(tokens: Ints) -> Ints:
+        return tokens if known.all() and tokens.min() >= 0 else tokens.clip(0) * known
+
+    prompt = where_known(rows.recorded_prompt)
+    models = np.where(known & (rows.logged_model != UNKNOWN), rows.logged_model, rows.model)
+    rates, is_priced = simulation.ledger.rates, True
+    if not (np.array_equal(models, rows.model) and np.array_equal(prompt, rows.prompt_tokens)):
+        try:
+            rates = rates_for(simulation.trace, simulation.scenario, models, prompt)
+        except InputError:
+            is_priced = False
+    ledger = Ledger(
+        rates=rates,
+        prompt=prompt,
+        read=where_known(rows.recorded_read),
+        written=where_known(rows.recorded_written),
+        written_long=where_known(rows.recorded_written_long),
+        output=where_known(rows.output_tokens),
     )
-    return Counters(plain, read, written, output, cost)
+    return ledger, is_priced
+
+
+def _furthest_off(simulated: Ledger, recorded: Ledger, among: Bools, right_class: Bools) -> list[int]:
+    gap = np.maximum(abs(simulated.read - recorded.read), abs(simulated.written - recorded.written))
+    # A few tokens either way is the estimate of a block's size, not a disagreement.
+    off = np.flatnonzero(among & (gap > 0) & (~right_class | (gap > 0.02 * recorded.prompt)))
+    worst: list[int] = off[np.argsort(-gap[off], kind="stable")[:_MOST_DISAGREEMENTS]].tolist()
+    return worst
+
+
+def _counters(ledger: Ledger, cost: Floats | None, which: Bools) -> Counters:
+    prompt, read, written = (int(tokens[which].sum()) for tokens in (ledger.prompt, ledger.read, ledger.written))
+    return Counters(
+        input_tokens=prompt - read - written,
+        cache_read_input_tokens=read,
+        cache_creation_input_tokens=written,
+        output_tokens=int(ledger.output[which].sum()),
+        cost=None if cost is None else float(cost[which].sum()),
+    )

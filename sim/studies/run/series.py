@@ -11,7 +11,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from sim import _core
-from sim.figures import Floats, Ints
+from sim.columns import Floats, Ints
 from sim.trace.io.times import as_date
 from sim.trace.trace import Trace
 
@@ -29,7 +29,7 @@ class Period(Struct, frozen=True):
 
     @classmethod
     def of(cls, trace: Trace, duration_s: float) -> "Period":
-        start = as_date(int(trace.requests["time_us"][0])) if trace.requests["dated"][0] else None
+        start = as_date(int(trace.requests.time_us[0])) if trace.requests.dated[0] else None
         return cls(start, max(duration_s, _SHORTEST_SPAN_S))
 
     def bins(self, time_s: Floats, count: int) -> tuple[Ints, Floats]:

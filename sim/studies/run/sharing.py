@@ -3,38 +3,63 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sim import _core
-from sim.figures import Floats, Ints
-from sim.hosted.markers import heads
-from sim.trace.pages import deepest_reuses
+from sim.columns import UNKNOWN, Floats, Ints, batches
+from sim.prompt.edits.markers import SYSTEM
 from sim.trace.trace import Trace
 from sim.units import MICROS
 
 
 class Sharing:
     def __init__(self, trace: Trace) -> None:
-        self._trace, rows = trace, trace.requests
-        paths = _core.Paths.in_tree(trace.tree, rows["tip"], 1, rows["prompt_tokens"], np.zeros(len(rows)))
-        deepest = deepest_reuses(paths, len(rows))
-        self.seen_tokens: Ints = np.zeros(len(rows), np.int64)  # the longest prefix that had been sent before
-        self.seen_tokens[deepest["request"]] = deepest["depth"]
-        self.gap_s: Floats = np.full(len(rows), np.nan)  # since it was last sent
-        self.gap_s[deepest["request"]] = (
-            rows["time_us"][deepest["request"]] - rows["time_us"][deepest["earlier"]]
-        ) / MICROS
+        self._trace = trace
+
+    @property
+    def seen_tokens(self) -> Ints:
+        """Of each request, the longest prefix that had been sent before."""
+        return self._shared["tokens"]
+
+    def gaps_s(self, requests: Ints | slice = slice(None)) -> Floats:
+        """Since that prefix was last sent, or NaN if there is none."""
+        times_us, earlier = self._trace.requests.time_us, self._shared["last_sent_by"][requests]
+        return np.where(earlier == UNKNOWN, np.nan, (times_us[requests] - times_us[earlier]) / MICROS)
 
     @cached_property
     def prefixes(self) -> tuple[Ints, Ints]:
         """The distinct heads in order of first use, as nodes, and each request's number among them."""
-        nodes, first, which = np.unique(heads(self._trace), return_index=True, return_inverse=True)
-        order = np.argsort(first)
-        return nodes[order], np.argsort(order)[which]
+        numbers: dict[int, int] = {}
+        which = np.empty(len(self._trace), np.int32)
+        for rows in batches(len(self._trace)):
+            which[rows] = [numbers.setdefault(node, len(numbers)) for node in _heads(self._trace, rows).tolist()]
+        return np.array(list(numbers)), which
 
     def commonest(self, most: int) -> list[tuple[int, Ints]]:
         """The numbers and requests of the prefixes on which most tokens depend, of those used more than once."""
         nodes, which = self.prefixes
-        uses = np.bincount(which)
-        weights = (uses - 1) * self._trace.tree.end(nodes)
+        weights = (np.bincount(which) - 1) * self._trace.tree.end(nodes)
         numbers = [number for number in np.argsort(-weights, kind="stable")[:most].tolist() if weights[number]]
-        return [(number, np.flatnonzero(which == number)) for number in numbers]
+        return [(number, np.flatnonzero(which == number).astype(np.int32)) for number in numbers]
+
+    @cached_property
+    def _shared(self) -> NDArray[np.void]:
+        return _core.find_shared_prefixes(self._trace.tree, self._trace.requests)
+
+
+def _heads(trace: Trace, batch: slice) -> Ints:
+    """The node that ends each system prompt, or else the first marker, or else the least that can be cached."""
+    rows, tree = trace.requests.take(batch), trace.tree
+    has_marker = ~rows.by_prefix & (rows.marker_count > 0)
+    first_marker = np.zeros(len(rows), np.int32)
+    first_marker[has_marker] = trace.markers["depth"][rows.first_marker[has_marker]]
+
+    block_tokens = tree.block_tokens(rows.tip)
+    minimum = np.array([model.rules.minimum_tokens for model in trace.models])[rows.model]
+    least_hashes = np.ceil(minimum / block_tokens.clip(1)).astype(np.int32).clip(1)
+    least = np.minimum(np.where(block_tokens, least_hashes, 1), tree.depth(rows.tip))
+
+    depths = SYSTEM.depth_in(tree, rows.tip)
+    for fallback in (first_marker, least):
+        depths = np.where(depths > 0, depths, fallback)
+    return np.asarray(tree.ancestor(rows.tip, depths))

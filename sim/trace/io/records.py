@@ -1,25 +1,28 @@
-"""Cuts a file into JSON records: one a line, in an array, pretty-printed one after another, or table rows."""
+"""Cuts a file into JSON records: one a line, in an array, or pretty-printed one after another."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import TypeVar
 
 import msgspec
+from msgspec import Raw, Struct
 
 from sim._core import json_extent
 from sim.errors import FieldError, InputError, field_error
 from sim.trace.io.sources import Opened
-from sim.trace.io.tables import csv_header, csv_rows, parquet_rows
-from sim.trace.readers.base import Fields, Reader
 
 MAX_RECORD_BYTES = 128 << 20
 MAX_DEPTH = 200
 MAX_BAD_SHARE = 0.01
 
-Record = tuple[int, bytes]  # its first line, and its JSON
+Fields = dict[str, Raw]  # a record, decoded one level deep
+Decoded = TypeVar("Decoded")
+# Takes some lines of a chunk from an offset, given the number of the first. Returns the offset reached and their count.
+LineTaker = Callable[[bytes, int, int], tuple[int, int]]
 
-_SPANS_LINES = re.compile(r"\s*(\[\s*(\{|\]|$)|\{\s*$)")
+_SPANS_LINES = re.compile(rb"\s*(\[\s*[{\]]|[\[{][ \t]*(\n|\Z))")
 _decode_fields = msgspec.json.Decoder(Fields).decode
-_TITLE_CHARACTERS = 8192  # that may come before a table's header
 _CUT_SHORT = "it is cut short"
 _BETWEEN = re.compile(rb"[\s,\[\]]*")
 _ESCAPE = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
@@ -28,75 +31,83 @@ _NON_NUMBERS = {b"NaN": b"null", b"Infinity": b"1e999"}
 _STRING_OR_NON_NUMBER = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|Infinity')
 
 
-class Records:
-    """The records of one file, and the lines of it that were not JSON."""
+class Record(Struct, gc=False):
+    line: int  # its first
+    json: bytes  # empty for lines that a LineTaker took
 
-    def __init__(self, name: str, opened: Opened, on_read: Callable[[], None]) -> None:
+
+class Records:
+    """The records of one file, and the lines of it that were not JSON. Its methods raise InputError."""
+
+    def __init__(self, name: str) -> None:
         self.name = name
         self.skipped: list[int] = []
-        self._plain, self._text = opened.plain, opened.text
-        self._on_read = on_read
-        self._reader: Reader | None = None
+        self._take_lines: LineTaker = lambda chunk, start, line: (start, 0)
         self._count = 0
-        self._torn = False
+        self._ends_torn = False
         self._first_fault = ""
 
-    def __iter__(self) -> Iterator[Record]:
-        if self._plain.peek()[:4] == b"PAR1":
-            return parquet_rows(self.name, self._plain)
-        line, head = 1, ""  # the head is what has been read from `line` on
-        while text := self._text.readline(4096):
-            if not head and text.isspace():
-                line += text.endswith("\n")
-                continue
-            if not head and _SPANS_LINES.match(text):
-                return self._values(text, line)
-            if header := csv_header(text):
-                return csv_rows(self.name, self._text, header, line + head.count("\n"))
-            head += text
-            if text.lstrip().startswith("{") or len(head) > _TITLE_CHARACTERS:
-                break
-        return self._lines(head, line)
+    def cut(self, opened: Opened) -> Iterator[Record]:
+        chunks = opened.chunks(MAX_RECORD_BYTES)
+        first = next(chunks, b"")
+        chunks = chain([first], chunks)
+        return self._values(chunks) if _SPANS_LINES.match(first) else self._lines(chunks)
 
-    def feed(self, records: Iterable[Record], reader: Reader) -> None:
-        """Pass this file's records to a reader. Raises InputError."""
-        self._reader, add, line = reader, reader.add, 0
-        for line, record in records:
+    def offer_lines_to(self, take_lines: LineTaker) -> None:
+        """From now on, before they are cut into records."""
+        self._take_lines = take_lines
+
+    def decoded(
+        self,
+        records: Iterable[Record],
+        decode: Callable[[bytes, int], Iterable[Decoded]],
+        taken: Callable[[], Iterable[Decoded]],
+    ) -> Iterator[Decoded]:
+        """What `decode` makes of each record, and what the LineTaker has made of those that it has `taken`."""
+        for record in records:
+            self._ends_torn = False
+            if not record.json:
+                yield from taken()
+                continue
             self._count += 1
             try:
                 try:
-                    add(record, line)
+                    found = list(decode(record.json, record.line))
                 except (msgspec.DecodeError, UnicodeDecodeError):
-                    self._add_mended(record, line, add)
+                    found = self._decode_mended(record, decode)
             except FieldError as error:
-                raise self.error(line, str(error)) from None
-        count, torn = self._count, self._torn and self.skipped[-1] == line
-        if len(self.skipped) - torn > MAX_BAD_SHARE * count or len(self.skipped) == count > 0:
-            share = f"{len(self.skipped):,} of {count:,} lines are not, and at most 1% can be skipped"
-            raise self.error(self.skipped[0], f"not valid JSON: {self._first_fault} ({share})")
+                raise error.at(self.name, record.line) from None
+            yield from found
+        self._check_skipped()
 
     def fields(self, record: Record) -> list[Fields]:
         """The objects on a line, for recognising its format; none if it is not JSON."""
-        line, data = record
         try:
-            return [_decode_fields(data)]
+            return [_decode_fields(record.json)]
         except (msgspec.DecodeError, UnicodeDecodeError):
-            return [_decode_fields(value) for value in self._mended(data, line) if value.startswith(b"{")]
+            return [_decode_fields(value) for value in self._mended(record.json, record.line) if value.startswith(b"{")]
 
     def error(self, line: int, problem: str) -> InputError:
         return InputError(f"{self.name}, line {line}: {problem}")
 
-    def _add_mended(self, record: bytes, line: int, add: Callable[[bytes, int], None]) -> None:
-        values = self._mended(record, line)
+    def _check_skipped(self) -> None:
+        """A torn last line is what a log that is still being written looks like, so it does not count."""
+        skipped = len(self.skipped)
+        unexcused = skipped - 1 if self._ends_torn else skipped
+        if unexcused > MAX_BAD_SHARE * self._count or skipped == self._count > 0:
+            share = f"{skipped:,} of {self._count:,} lines are not, and at most 1% can be skipped"
+            raise self.error(self.skipped[0], f"not valid JSON: {self._first_fault} ({share})")
+
+    def _decode_mended(self, record: Record, decode: Callable[[bytes, int], Iterable[Decoded]]) -> list[Decoded]:
+        values = self._mended(record.json, record.line)
         if not values:
-            self.skipped.append(line)
-            self._torn = record.lstrip().startswith(b"{") and json_extent(record, 0)[0] < 0
-            self._first_fault = self._first_fault or _fault(record)
-        for value in values:
-            try:
-                add(value, line)
-            except msgspec.ValidationError as error:
-                raise field_error(error) from None
+            self.skipped.append(record.line)
+            self._ends_torn = record.json.lstrip().startswith(b"{") and json_extent(record.json, 0)[0] < 0
+            self._first_fault = self._first_fault or _fault(record.json)
+        try:
+            return [found for value in values for found in decode(value, record.line)]
+        except msgspec.ValidationError as error:
+            raise field_error(error) from None
 
     def _mended(self, record: bytes, line: int) -> list[bytes]:
         """The values on a line, which can be several, or none if it is not JSON."""
@@ -124,33 +135,29 @@ class Records:
             raise self.error(line, f"a record is at most {MAX_RECORD_BYTES >> 20} MiB")
         return end
 
-    def _read(self, size: int) -> str:
-        self._on_read()
-        return self._text.read(size)
-
-    def _lines(self, head: str, line: int) -> Iterator[Record]:
-        text = head
-        while data := (text + self._text.readline(MAX_RECORD_BYTES + 1)).encode(errors="surrogateescape"):
+    def _lines(self, chunks: Iterator[bytes]) -> Iterator[Record]:
+        line = 1
+        for chunk in chunks:
             start = 0
-            while start < len(data):
-                if self._reader:
-                    start, taken = self._reader.add_plain(data, start, line)
-                    line += taken
+            while start < len(chunk):
+                start, taken = self._take_lines(chunk, start, line)
+                if taken:
                     self._count += taken
-                    self._torn &= not taken
-                record = data[start : data.find(b"\n", start) + 1 or None]
-                if len(record) > MAX_RECORD_BYTES:
+                    yield Record(line, b"")
+                    line += taken
+                    continue
+                text = chunk[start : chunk.find(b"\n", start) + 1 or None]
+                if len(text) > MAX_RECORD_BYTES:
                     raise self.error(line, f"a line is at most {MAX_RECORD_BYTES >> 20} MiB")
-                if len(record) > MAX_DEPTH:
-                    self._end(record, 0, line)
-                if record and not record.isspace():
-                    yield line, record
-                line += bool(record)
-                start += len(record)
-            text = self._read(1 << 16)
+                if len(text) > MAX_DEPTH:
+                    self._end(text, 0, line)
+                if not text.isspace():
+                    yield Record(line, text)
+                line += 1
+                start += len(text)
 
-    def _values(self, head: str, line: int) -> Iterator[Record]:
-        data, start = head.encode(errors="surrogateescape"), 0
+    def _values(self, chunks: Iterator[bytes]) -> Iterator[Record]:
+        data, start, line = b"", 0, 1
         while True:
             between = _BETWEEN.match(data, start)
             assert between
@@ -160,19 +167,29 @@ class Records:
                 raise self.error(line, "expected a JSON object")
             end = self._end(data, start, line)
             if end > 0:
-                yield line, data[start:end]
+                yield Record(line, data[start:end])
                 line += data.count(b"\n", start, end)
                 start = end
             # Reading as much again as is held keeps a long record linear.
-            elif more := self._read(max(1 << 20, len(data) - start)):
-                data, start = data[start:] + more.encode(errors="surrogateescape"), 0
+            elif more := _at_least(len(data) - start, chunks):
+                data, start = data[start:] + more, 0
             else:
                 break
         if rest := data[start:]:
             # An unclosed bracket further up would swallow every record after it.
             if _fault(rest) != _CUT_SHORT:
                 raise self.error(line, "this record is not valid JSON")
-            yield line, rest
+            yield Record(line, rest)
+
+
+def _at_least(size: int, chunks: Iterator[bytes]) -> bytes:
+    """Or all that is left."""
+    taken = bytearray()
+    for chunk in chunks:
+        taken += chunk
+        if len(taken) > size:
+            break
+    return bytes(taken)
 
 
 def _fault(record: bytes) -> str:

@@ -1,10 +1,11 @@
 """Finds the files behind the command's arguments, and opens them whatever their compression."""
 
+import codecs
 import io
 import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +17,17 @@ from sim.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+_CHUNK_BYTES = 1 << 18
+_HEAD_BYTES = 1 << 16
+
 
 @dataclass(frozen=True)
 class Source:
-    name: str
+    """A file to read."""
+
+    path: str  # `-` is standard input
+    name: str  # as the user gave it
+    number: int  # among those that are read together
     size: int
     in_folder: bool = False  # found, not named, so it need not be a trace
 
@@ -30,11 +38,13 @@ def find_sources(paths: Iterable[PathLike]) -> list[Source]:
     try:
         for path in (os.fspath(path) for path in paths):
             if path == "-":
-                found[path] = Source(path, 0)
+                found.setdefault(path, Source(path, "standard input", len(found), 0))
                 continue
             in_folder = os.path.isdir(path)
             for file in _files_under(path, set()) if in_folder else [path]:
-                found.setdefault(os.path.realpath(file), Source(file, os.path.getsize(file), in_folder))
+                found.setdefault(
+                    os.path.realpath(file), Source(file, file, len(found), os.path.getsize(file), in_folder)
+                )
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
     return list(found.values())
@@ -54,37 +64,63 @@ def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
 class _Decompressed(io.RawIOBase):
     """A file's plain bytes. Errors name the file."""
 
-    def __init__(self, name: str, file: IO[bytes]) -> None:
+    def __init__(self, name: str, file: IO[bytes], on_progress: Callable[[int], None]) -> None:
         self._name = name
+        self._file = file
+        self._on_progress = on_progress
         self._plain: Any = xopen(file, "rb", threads=0)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
+        self._on_progress(self._file.tell() if self._file.seekable() else 0)
         try:
             return int(self._plain.readinto(buffer))
+        except MemoryError:
+            raise
         except Exception as error:  # each decompressor has error types of its own
             raise InputError(f"{self._name}: damaged or cut short: {error}") from None
 
 
 @dataclass(frozen=True)
 class Opened:
-    file: IO[bytes]
-    plain: "io.BufferedReader[Any]"
-    text: TextIO
+    """A file at its start. It is then read as `plain` bytes, as `text` or as `chunks`."""
 
-    def position(self) -> int:
-        return self.file.tell() if self.file.seekable() else 0
+    name: str
+    plain: "io.BufferedReader[Any]"
+    encoding: str
+
+    def is_parquet(self) -> bool:
+        return self.plain.peek()[:4] == b"PAR1"
+
+    def head(self) -> TextIO:
+        """The start of the text, without reading past it."""
+        decoder = codecs.getincrementaldecoder(self.encoding)("surrogateescape")
+        return io.StringIO(decoder.decode(self.plain.peek()[:_HEAD_BYTES]), newline=None)
+
+    def text(self) -> TextIO:
+        return io.TextIOWrapper(self.plain, self.encoding, errors="surrogateescape")
+
+    def chunks(self, longest_line: int) -> Iterator[bytes]:
+        """The text as UTF-8, with each line ended by \\n, and cut only after a line or past the longest."""
+        if self.encoding == "utf-8" and b"\r" not in self.plain.peek():  # decoding takes as long as the parsing does
+            while chunk := self.plain.read(_CHUNK_BYTES) + self.plain.readline(longest_line + 1):
+                yield chunk
+            return
+        text = self.text()
+        while characters := text.read(_CHUNK_BYTES) + text.readline(longest_line + 1):
+            yield characters.encode(errors="surrogateescape")
 
 
 @contextmanager
-def open_source(source: Source) -> Iterator[Opened]:
+def open_source(source: Source, on_progress: Callable[[int], None] = lambda offset: None) -> Iterator[Opened]:
+    """Errors in reading it become InputError."""
+    is_input = source.path == "-"
     try:
-        with open(sys.stdin.fileno() if source.name == "-" else source.name, "rb", closefd=source.name != "-") as file:
-            plain = io.BufferedReader(_Decompressed(source.name, file), 1 << 18)
-            encoding = json.detect_encoding(plain.peek()[:4])
-            yield Opened(file, plain, io.TextIOWrapper(plain, encoding, errors="surrogateescape"))
+        with open(sys.stdin.fileno() if is_input else source.path, "rb", closefd=not is_input) as file:
+            plain = io.BufferedReader(_Decompressed(source.name, file, on_progress), _CHUNK_BYTES)
+            yield Opened(source.name, plain, json.detect_encoding(plain.peek()[:4]))
     except OSError as error:
         raise InputError(f"{source.name}: {error.strerror}") from None
     except UnicodeError as error:

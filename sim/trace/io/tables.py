@@ -1,94 +1,161 @@
-"""Turns the rows of a CSV or Parquet file into JSON records, so that the same readers serve them."""
+"""Cuts a CSV or Parquet file into batches of rows, each a list for every column."""
 
 import csv
 import io
 from collections import Counter
-from collections.abc import Iterator
-from typing import IO, Any, TextIO
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TextIO
 
 import msgspec
 
 from sim.errors import InputError, shown
-from sim.trace.readers.usage_table import column_of, is_header
-
-Row = tuple[int, bytes]
+from sim.trace.io.records import Record
+from sim.trace.io.sources import Opened
 
 MAX_ROW_CHARACTERS = 1 << 20
-SEPARATORS = ",;\t|"
+BATCH_ROWS = 8192
+
+_SEPARATORS = ",;\t|"
+_TITLE_CHARACTERS = 8192  # that may come before a header
+_BATCH_CHARACTERS = 4 << 20
 
 
-def parquet_rows(name: str, file: IO[bytes]) -> Iterator[Row]:
-    """Rows are numbered from 1, in place of lines."""
+class Rows(NamedTuple):
+    names: list[str]
+    columns: Sequence[Sequence[Any]]  # of text, numbers and None
+    lines: Sequence[int]
+
+    @classmethod
+    def of_values(cls, names: list[str], columns: list[list[Any]], lines: Sequence[int]) -> "Rows":
+        """From cells of any type. One that is not text or a number is written out."""
+        plain = (str, int, float, type(None))
+        return cls(names, [[cell if type(cell) in plain else str(cell) for cell in cells] for cells in columns], lines)
+
+    def halves(self) -> list["Rows"]:
+        middle = len(self.lines) // 2
+        parts = (slice(middle), slice(middle, None))
+        return [Rows(self.names, [cells[part] for cells in self.columns], self.lines[part]) for part in parts]
+
+    def as_dicts(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Each row, with its line."""
+        for line, *cells in zip(self.lines, *self.columns, strict=True):
+            yield line, dict(zip(self.names, cells, strict=True))
+
+    def as_json(self) -> Iterator[Record]:
+        """For the formats that are mostly kept as JSON, and can be exported as a table."""
+        return (Record(line, msgspec.json.encode(row)) for line, row in self.as_dicts())
+
+
+class _Header(NamedTuple):
+    names: list[str]
+    separator: str
+    line: int
+
+
+def table_in(
+    opened: Opened, is_header: Callable[[list[str]], bool], is_used: Callable[[str], object]
+) -> Iterator[Rows] | None:
+    """The rows that are not blank, or None if the file is neither Parquet nor has a line that `is_header` accepts.
+
+    Reading them raises InputError.
+    """
+    if opened.is_parquet():
+        return _parquet_rows(opened, is_used)
+    header = _find_header(opened.head(), is_header)
+    if header is None:
+        return None
+    if repeated := [name for name, count in Counter(header.names).items() if count > 1 and is_used(name)]:
+        raise InputError(f"{opened.name}, line {header.line}: two columns are called {shown(repeated[0])}")
+    return _csv_rows(opened, header)
+
+
+def _find_header(head: TextIO, is_header: Callable[[list[str]], bool]) -> _Header | None:
+    title_characters = 0
+    for line, text in enumerate(head, 1):
+        if text.lstrip().startswith("{") or title_characters > _TITLE_CHARACTERS:
+            return None
+        title_characters += len(text.strip())
+        if text.lstrip().startswith("["):
+            continue
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
+            if is_header(names := [cell.strip() for cell in cells]):
+                return _Header(names, separator, line)
+    return None
+
+
+def _csv_rows(opened: Opened, header: _Header) -> Iterator[Rows]:
+    names, text, characters = header.names, opened.text(), 0
+    for _ in range(header.line):
+        text.readline()
+
+    def checked_lines() -> Iterator[str]:
+        nonlocal characters
+        while line := text.readline(MAX_ROW_CHARACTERS + 1):
+            if len(line) > MAX_ROW_CHARACTERS:
+                raise csv.Error(f"a row is at most {MAX_ROW_CHARACTERS >> 20} MiB")
+            if not line.isascii() and line.encode(errors="ignore").decode() != line:
+                raise csv.Error("not UTF-8; save the file as CSV UTF-8")
+            characters += len(line)
+            yield line
+
+    csv.field_size_limit(MAX_ROW_CHARACTERS)
+    reader = csv.reader(checked_lines(), delimiter=header.separator, skipinitialspace=True, strict=True)
+    rows: list[list[str]] = []
+    lines: list[int] = []
+    line, fault = header.line + 1, None
+    try:
+        for cells in reader:
+            is_plain = len(cells) == len(names) and cells[0].strip() not in ("", names[0])
+            if is_plain or (cells := _fitted(cells, names)):
+                rows.append(cells)
+                lines.append(line)
+            line = header.line + reader.line_num + 1
+            if rows and (len(rows) >= BATCH_ROWS or characters >= _BATCH_CHARACTERS):
+                yield Rows(names, list(zip(*rows, strict=True)), lines)
+                rows, lines, characters = [], [], 0
+    except csv.Error as error:
+        fault = InputError(f"{opened.name}, line {line}: {error}")
+    if rows:  # first, as one of them may be wrong too
+        yield Rows(names, list(zip(*rows, strict=True)), lines)
+    if fault:
+        raise fault
+
+
+def _fitted(cells: list[str], names: list[str]) -> list[str]:
+    """A cell for each name, or none if the row is blank or repeats the header, as in files joined end to end."""
+    filled = [cell.strip() for cell in cells]
+    if not any(filled) or filled == names:
+        return []
+    if any(filled[len(names) :]) or any(names[len(cells) :]):
+        raise csv.Error(f"expected {len(names)} cells, got {len(cells)}")
+    return (cells + [""] * len(names))[: len(names)]
+
+
+def _parquet_rows(opened: Opened, is_used: Callable[[str], object]) -> Iterator[Rows]:
+    """Rows are numbered from 1, in place of lines. A column that is not used is left empty."""
     import pyarrow
     from pyarrow import parquet
 
     try:
-        table = parquet.ParquetFile(io.BytesIO(file.read()))
-        names = table.schema_arrow.names
-        wanted = [name for name in names if column_of(name)]
-        unused = dict.fromkeys(name for name in names if name not in wanted)
-        rows = (row for batch in table.iter_batches(columns=wanted) for row in _in_microseconds(batch).to_pylist())
-        for number, row in enumerate(rows, 1):
-            yield number, msgspec.json.encode(row | unused)
+        table = parquet.ParquetFile(io.BytesIO(opened.plain.read()))
+        used = [name for name in table.schema_arrow.names if is_used(name)]
+        unused = [name for name in table.schema_arrow.names if name not in used]
+        first = 1
+        for batch in table.iter_batches(BATCH_ROWS, columns=used):
+            columns = [_cells(column) for column in batch.columns] + [[None] * len(batch)] * len(unused)
+            yield Rows.of_values(used + unused, columns, range(first, first + len(batch)))
+            first += len(batch)
+    except MemoryError:
+        raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"{name}: cannot be read as Parquet: {error}") from None
+        raise InputError(f"{opened.name}: cannot be read as Parquet: {error}") from None
 
 
-def _in_microseconds(batch: Any) -> Any:
-    """Python's datetime holds no nanoseconds, which pandas writes."""
+def _cells(column: Any) -> list[Any]:
     import pyarrow
 
-    fields = [
-        field.with_type(pyarrow.timestamp("us")) if pyarrow.types.is_timestamp(field.type) else field
-        for field in batch.schema
-    ]
-    return batch.cast(pyarrow.schema(fields), safe=False)
-
-
-def csv_header(text: str) -> tuple[list[str], str] | None:
-    """The names and separator of a line, if it heads a table that can be read."""
-    if text.lstrip().startswith(("{", "[")):
-        return None
-    for separator in SEPARATORS:
-        names = [name.strip() for name in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
-        if is_header(names) or "@message" in names:
-            return names, separator
-    return None
-
-
-def csv_rows(name: str, text: TextIO, header: tuple[list[str], str], header_line: int) -> Iterator[Row]:
-    names = header[0]
-    if repeated := [title for title, count in Counter(names).items() if count > 1 and column_of(title)]:
-        raise InputError(f"{name}, line {header_line}: two columns are called {shown(repeated[0])}")
-    for line, row in table_rows(name, text, header, header_line):
-        try:
-            yield line, msgspec.json.encode(row)
-        except UnicodeEncodeError:
-            raise InputError(f"{name}, line {line}: not UTF-8; save the file as CSV UTF-8") from None
-
-
-def table_rows(
-    name: str, text: TextIO, header: tuple[list[str], str], header_line: int
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """The rows below a header that are not blank, with their lines."""
-    names, separator = header
-    csv.field_size_limit(MAX_ROW_CHARACTERS)
-    lines = iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), "")
-    rows = csv.reader(map(_checked, lines), delimiter=separator, skipinitialspace=True, strict=True)
-    line = header_line + 1
-    try:
-        for cells in rows:
-            filled = [cell.strip() for cell in cells]
-            if any(filled) and filled != names:  # files joined end to end repeat the header
-                if any(filled[len(names) :]) or any(names[len(cells) :]):
-                    raise csv.Error(f"expected {len(names)} cells, got {len(cells)}")
-                yield line, dict(zip(names, cells, strict=False))
-            line = header_line + rows.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{name}, line {line}: {error}") from None
-
-
-def _checked(line: str) -> str:
-    if len(line) > MAX_ROW_CHARACTERS:
-        raise csv.Error(f"a row is at most {MAX_ROW_CHARACTERS >> 20} MiB")
-    return line
+    if pyarrow.types.is_timestamp(column.type):  # to the microsecond in UTC, though pandas writes nanoseconds
+        column = column.cast(pyarrow.timestamp("us"), safe=False).cast(pyarrow.string())
+    cells: list[Any] = column.to_pylist()
+    return cells

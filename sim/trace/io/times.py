@@ -1,8 +1,12 @@
 """Times as logs spell them, to whole microseconds, so that no rule depends on rounding."""
 
+import contextlib
+import functools
 import re
 import warnings
 from datetime import UTC, datetime, timedelta
+
+from msgspec import Struct
 
 from sim.errors import FieldError, shown
 from sim.units import MICROS
@@ -10,42 +14,55 @@ from sim.units import MICROS
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 FIRST_DATE_S = 1.5e9  # a smaller number counts from the start of a trace, not from 1970
 _LAST_DATE_S = 1e10
+_MICROSECOND = timedelta(microseconds=1)
+_PAST_THE_HOUR = re.compile(r"(?<![\d:+-])(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d{1,6})?))?(?![\d:.,])")
 
-Time = tuple[int, bool]  # microseconds, and whether they are a date
+
+class Time(Struct, frozen=True, order=True, gc=False):
+    micros: int
+    dated: bool  # they count from 1970, and not from the start of the trace
 
 
 def parse_time(value: str | float, field: str) -> Time:
     """Read seconds, Unix seconds or milliseconds, or a date. A date with no zone is in UTC."""
     if isinstance(value, str):
+        if ":" in value:
+            return _parse_date(value.strip(), field)
         try:
             value = float(value)
         except ValueError:
-            return _since_epoch(_parse_date(str(value).strip(), field)), True
+            return _parse_date(str(value).strip(), field)
     if 1000 * FIRST_DATE_S <= value < 1000 * _LAST_DATE_S:
-        return round(value * 1000), True
+        return Time(round(value * 1000), True)
     if not abs(value) < _LAST_DATE_S:
         raise FieldError(field, f"expected seconds, Unix milliseconds or a date, got {shown(value)}")
-    return round(value * MICROS), value >= FIRST_DATE_S
+    return Time(round(value * MICROS), value >= FIRST_DATE_S)
 
 
 def as_date(time_us: int) -> datetime:
     return EPOCH + timedelta(microseconds=time_us)
 
 
-def _since_epoch(date: datetime) -> int:
-    return (date.replace(tzinfo=date.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
-
-
-def _parse_date(text: str, field: str) -> datetime:
+def _parse_date(text: str, field: str) -> Time:
     try:
         date = datetime.fromisoformat(text)
     except ValueError:
-        date = _parse_other_spelling(text, field)
+        date = _parse_by_the_hour(text, field)
     if not 1970 <= date.year < 2286:
         raise FieldError(field, f"the year of {shown(text)} is out of range")
-    return date
+    return Time(((date if date.tzinfo else date.replace(tzinfo=UTC)) - EPOCH) // _MICROSECOND, True)
 
 
+def _parse_by_the_hour(text: str, field: str) -> datetime:
+    """Another spelling takes a hundred times as long to parse, so that is done once for each hour of a log."""
+    if clock := _PAST_THE_HOUR.search(text[:100]):
+        with contextlib.suppress(FieldError):  # the error must quote the text as it is
+            hour = _parse_other_spelling(f"{text[: clock.start()]}{clock[1]}:00:00{text[clock.end() :]}", field)
+            return hour + timedelta(minutes=int(clock[2]), seconds=float(clock[3] or 0))
+    return _parse_other_spelling(text, field)
+
+
+@functools.lru_cache(1024)
 def _parse_other_spelling(text: str, field: str) -> datetime:
     from dateutil import parser
 

@@ -7,8 +7,24 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from sim.prompt.blocks import Kind
-from sim.trace.usage import LoggedUsage, Name, Seconds, Tokens
+from sim._core import Kind, Tier
+from sim.trace.usage import LoggedUsage
+from sim.units import MAX_TOKENS, Name, Seconds, Tokens
+
+VERSION = 2
+# A line of version 1 may have fields of these names that are the user's own.
+SINCE_VERSION_2 = ("id", "extends")
+
+KindName = Literal["content", "tool_use", "tool_result", "parameters"]
+KINDS: dict[Kind, KindName] = {
+    Kind.CONTENT: "content",
+    Kind.TOOL_USE: "tool_use",
+    Kind.TOOL_RESULT: "tool_result",
+    Kind.PARAMETERS: "parameters",
+}
+TIERS = {Tier.TOOLS: "tools", Tier.SYSTEM: "system", Tier.MESSAGES: "messages"}
+
+BlockCount = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
 
 
 class Block(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -16,12 +32,20 @@ class Block(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     tokens: Tokens
     tier: str = "messages"
     cache: str | None = None
-    kind: Kind = "content"
+    kind: KindName = "content"
     reply: bool = False
     markable: bool = True
     joined: bool = False
     opaque: bool = False
     sketch: Annotated[str, Meta(pattern="^[0-9a-fA-F]{16}\\Z")] | None = None
+
+
+class Extends(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """The start of a prompt, as the first blocks of another line's."""
+
+    id: Name
+    blocks: BlockCount
+    cache: dict[BlockCount, str] = {}  # this request's markers on those blocks, by their number from 1
 
 
 class Line(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, gc=False):
@@ -42,6 +66,10 @@ class Line(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     explicit: bool = False
     opens: bool = False
     placeholder_output: bool = False
+
+    native_version: Annotated[int, Meta(ge=1)] = 1
+    id: Name | None = None
+    extends: Extends | None = None
 
     blocks: list[Block] | None = None
     block_tokens: Annotated[int, Meta(ge=1, le=1 << 20)] | None = None

@@ -1,20 +1,20 @@
 """Agent traces from kv-cache-tester: a JSON object per conversation, as block hashes."""
 
-from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct, field
-from xxhash import xxh3_64_intdigest
 
 from sim.errors import FieldError
-from sim.trace.builder import Builder, Call
-from sim.trace.readers.base import Fields, Reader
+from sim.prompt.blocks import PackedPrompt
+from sim.trace.calls import Call, Conversation
+from sim.trace.io.records import Fields
+from sim.trace.io.times import Time
+from sim.trace.readers.base import Reader
 from sim.trace.readers.mooncake import fits, misfit
-from sim.trace.usage import Name, Seconds, Tokens, Usage
-from sim.units import MICROS, Duration
-
-START_SPREAD = Duration(3600)
+from sim.trace.usage import Usage
+from sim.units import MICROS, Name, Seconds, Tokens
 
 
 class _Entry(Struct):
@@ -44,45 +44,38 @@ _decode = msgspec.json.Decoder(_Conversation, strict=False).decode
 class AgentTraceReader(Reader):
     name = "agent traces"
 
-    def __init__(self, builder: Builder) -> None:
-        super().__init__(builder)
-        self._ids: Counter[str] = Counter()
-
     @staticmethod
     def recognises(record: Fields) -> bool:
         return {"requests", "block_size"} <= record.keys()
 
-    def add(self, record: bytes, line: int) -> None:
-        conversation = _decode(record)
-        name = str(conversation.id)
-        self._ids[name] += 1
-        name += f"#{self._ids[name]}" if self._ids[name] > 1 else ""
-        logs = self.builder.scenario.logs
-        spread = START_SPREAD if logs.start_spread is None else logs.start_spread
-        start_us = round(xxh3_64_intdigest(f"{logs.seed} {name}".encode()) / 2**64 * spread * 1000) * 1000
-        scope = name if conversation.hash_id_scope == "local" else None
-        first = Call(time=(start_us, False), line=line, session=name, route="main", scope=scope)
-        self._add_entries(conversation.requests, first, conversation.block_size, "requests")
-
-        self.builder.assume_well_placed(conversation.block_size)
-        self.builder.assume(
-            f"Conversations have no recorded start: each begins at a uniform draw from the first {spread} "
+    def read(self, record: bytes, line: int) -> Iterator[Conversation]:
+        conversation, logs = _decode(record), self.scenario.logs
+        start = Call(time=Time(0, False), file=self.source.number, line=line, session="", route="main")
+        calls = list(_calls(conversation.requests, start, conversation.block_size, "requests"))
+        is_local = conversation.hash_id_scope == "local"
+        self.assume_well_placed(conversation.block_size)
+        self.notes.assume(
+            f"Conversations have no recorded start: each begins at a uniform draw from the first {logs.start_spread} "
             f"(logs.start_spread), seeded by its id and logs.seed={logs.seed}."
         )
-        if scope:
-            self.builder.assume("Hashes are local to each conversation, so a prefix that they share is not seen.")
+        if is_local:
+            self.notes.assume("Hashes are local to each conversation, so a prefix that they share is not seen.")
+        if calls:
+            yield Conversation(str(conversation.id), calls, has_own_cache=is_local)
 
-    def _add_entries(self, entries: list[_Entry], parent: Call, block_tokens: int, path: str) -> None:
-        for index, entry in enumerate(entries):
-            call = msgspec.structs.replace(parent, time=(parent.time[0] + round(entry.t * MICROS), False))
-            if entry.requests is not None:
-                call.session, call.route = f"{parent.session}/{entry.agent_id or index}", "subagent"
-                self._add_entries(entry.requests, call, block_tokens, f"{path}[{index}].requests")
-                continue
-            if entry.prompt_tokens is None or entry.hash_ids is None:
-                raise FieldError(f"{path}[{index}].{'in' if entry.prompt_tokens is None else 'hash_ids'}", "is missing")
-            if not fits(entry.prompt_tokens, len(entry.hash_ids), block_tokens):
-                raise misfit(entry.prompt_tokens, len(entry.hash_ids), block_tokens).under(f"{path}[{index}]")
-            call.model, call.usage = entry.model, Usage(output_tokens=entry.out)
-            call.ttft_s, call.answered_s = entry.ttft, entry.api_time
-            self.builder.add_hashes(call, entry.hash_ids, block_tokens, entry.prompt_tokens)
+
+def _calls(entries: list[_Entry], parent: Call, block_tokens: int, path: str) -> Iterator[Call]:
+    for index, entry in enumerate(entries):
+        call = msgspec.structs.replace(parent, time=Time(parent.time.micros + round(entry.t * MICROS), False))
+        if entry.requests is not None:
+            call.session, call.route = f"{parent.session}/{entry.agent_id or index}", "subagent"
+            yield from _calls(entry.requests, call, block_tokens, f"{path}[{index}].requests")
+            continue
+        if entry.prompt_tokens is None or entry.hash_ids is None:
+            raise FieldError(f"{path}[{index}].{'in' if entry.prompt_tokens is None else 'hash_ids'}", "is missing")
+        if not fits(entry.prompt_tokens, len(entry.hash_ids), block_tokens):
+            raise misfit(entry.prompt_tokens, len(entry.hash_ids), block_tokens).under(f"{path}[{index}]")
+        call.model, call.usage = entry.model, Usage(output_tokens=entry.out)
+        call.ttft_s, call.answered_s = entry.ttft, entry.api_time
+        call.prompt = PackedPrompt.of_hashes(entry.hash_ids, block_tokens, entry.prompt_tokens)
+        yield call

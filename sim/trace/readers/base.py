@@ -1,25 +1,36 @@
 """What every reader provides."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar
-
-from msgspec import Raw
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple
 
 from sim.errors import FieldError
-from sim.trace.builder import Builder
+from sim.rules import Catalog
+from sim.scenario import Scenario
+from sim.trace.calls import Call, CallBatch, Conversation
+from sim.trace.io.records import Fields
+from sim.trace.io.sources import Source
 from sim.trace.io.times import Time, parse_time
+from sim.trace.notes import Notes
 
-Fields = dict[str, Raw]  # a record, decoded one level deep
+Yielded = Call | CallBatch | Conversation
+
+
+class Context(NamedTuple):
+    source: Source
+    scenario: Scenario
+    catalog: Catalog
+    notes: Notes
 
 
 class Reader(ABC):
-    """Reads every file of its format in a run, one after another, into the builder."""
+    """Turns the records of one file into calls."""
 
     name: ClassVar[str]
 
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
-        self._dated: dict[str, bool] = {}
+    def __init__(self, context: Context) -> None:
+        self.source, self.scenario, self.catalog, self.notes = context
+        self._is_dated: bool | None = None
 
     @staticmethod
     @abstractmethod
@@ -27,22 +38,32 @@ class Reader(ABC):
         """Whether a file that holds this record is in this format."""
 
     @abstractmethod
-    def add(self, record: bytes, line: int) -> None:
-        """Take one record. Raises FieldError, or msgspec's errors before it has changed anything."""
+    def read(self, record: bytes, line: int) -> Iterable[Yielded]:
+        """The calls of one record. Raises FieldError, or msgspec's errors before it has changed anything."""
 
-    def add_plain(self, lines: bytes, start: int, line: int) -> tuple[int, int]:
+    def take_plain_lines(self, lines: bytes, start: int, line: int) -> tuple[int, int]:
         """An optional fast path: take any number of lines from `start`. Returns the offset reached and their count."""
         return start, 0
 
-    def end_file(self) -> None:  # noqa: B027
-        """Add what had to wait for the end of the file."""
+    def ready(self) -> Iterable[Yielded]:
+        """What the fast path has gathered, if that is enough for a batch."""
+        return ()
 
-    def finish(self) -> None:  # noqa: B027
-        """Add what had to wait for the last file."""
+    def finish(self) -> Iterable[Yielded]:
+        """What had to wait for the end of the file."""
+        return ()
 
     def time(self, value: str | float, field: str) -> Time:
         """Parse a time. A file cannot mix dates with seconds from its start: nothing relates the two."""
         time = parse_time(value, field)
-        if self._dated.setdefault(self.builder.file, time[1]) != time[1]:
+        if self._is_dated is None:
+            self._is_dated = time.dated
+        if time.dated != self._is_dated:
             raise FieldError(field, "this file mixes dates with seconds from the start")
         return time
+
+    def assume_well_placed(self, block_tokens: int) -> None:
+        if not self.catalog.on_engine:
+            self.notes.assume(
+                f"Hashes of {block_tokens:,}-token blocks have no markers; they replay as if markers were well placed."
+            )

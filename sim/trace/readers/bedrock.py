@@ -1,5 +1,6 @@
 """Bedrock's model invocation logs, bare or as CloudWatch exports them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -7,10 +8,11 @@ from msgspec import Raw, Struct, field, structs
 
 from sim.errors import FieldError, field_error
 from sim.prompt.bodies.body import Body
-from sim.trace.builder import Call
-from sim.trace.readers.base import Fields
-from sim.trace.readers.with_bodies import BodyReader
-from sim.trace.usage import LoggedUsage, Name, Tokens, Usage, streamed_usage
+from sim.trace.calls import Call, LoggedBody
+from sim.trace.io.records import Fields
+from sim.trace.readers.base import Reader
+from sim.trace.usage import LoggedUsage, Usage, streamed_usage
+from sim.units import Name, Tokens
 
 
 class _Input(Struct, rename="camel"):
@@ -49,7 +51,7 @@ class _Export(Struct):
     events: list[Raw] | None = None
 
 
-class BedrockReader(BodyReader):
+class BedrockReader(Reader):
     name = "Bedrock invocation logs"
 
     @staticmethod
@@ -57,15 +59,16 @@ class BedrockReader(BodyReader):
         holders = ("schemaType", "@message", "message", "events")
         return any(b"ModelInvocationLog" in bytes(record.get(key, b"")) for key in holders)
 
-    def add(self, record: bytes, line: int) -> None:
+    def read(self, record: bytes, line: int) -> Iterator[Call]:
         for invocation in _unwrapped(record):
-            self._add(invocation, line)
+            yield from self._call(invocation, line)
 
-    def _add(self, logged: _Invocation, line: int) -> None:
+    def _call(self, logged: _Invocation, line: int) -> Iterator[Call]:
         body = logged.input.input_body_json
         body = body if isinstance(body, Body) else None
         if "embed" in logged.model_id or "rerank" in logged.model_id:
-            return self.builder.count("Left out {} of other endpoints, such as embeddings.", "call")
+            self.notes.count("Left out {} of other endpoints, such as embeddings.", "call")
+            return
         output = logged.output.output_body_json
         events = [event for event in (output if isinstance(output, list) else [output]) if isinstance(event, dict)]
         metadata = {key.lower().replace("_", ""): str(value) for key, value in (logged.request_metadata or {}).items()}
@@ -80,7 +83,8 @@ class BedrockReader(BodyReader):
             ttft_s=_first_byte_s(events),
         )
         call.failed = not call.usage.prompt_tokens  # an error, or a guardrail
-        return self.add_call(call, body if body and body.messages is not None else None, "input.inputBodyJson")
+        call.body = LoggedBody(body if body and body.messages is not None else None, "input.inputBodyJson")
+        yield call
 
 
 def _unwrapped(record: bytes | Raw) -> list[_Invocation]:

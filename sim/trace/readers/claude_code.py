@@ -1,16 +1,20 @@
 """Claude Code transcripts. They hold usage and no prompts, a line per content block, and copies of each other."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
+from xxhash import xxh3_64_intdigest
 
 from sim.errors import FieldError
-from sim.trace.builder import Builder, Call
-from sim.trace.readers.base import Fields, Reader
-from sim.trace.usage import LoggedUsage, Name
-from sim.units import MICROS
+from sim.trace.calls import Call
+from sim.trace.io.records import Fields
+from sim.trace.io.times import Time
+from sim.trace.readers.base import Context, Reader
+from sim.trace.usage import LoggedUsage
+from sim.units import MICROS, Name
 
 # A stream reports a few output tokens as it starts, and many transcripts never get the final count.
 _MOST_IN_A_PLACEHOLDER = 30
@@ -60,27 +64,27 @@ _decode = msgspec.json.Decoder(_Line, strict=False).decode
 class ClaudeCodeReader(Reader):
     name = "Claude Code transcripts"
 
-    def __init__(self, builder: Builder) -> None:
-        super().__init__(builder)
-        self._calls: dict[object, Call] = {}
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._calls: dict[str, Call] = {}
         self._events: list[_Event] = []
-        self._parents: dict[str, str | None] = {}  # of this file's subagent lines
-        self._continues: dict[str, str] = {}  # a resumed conversation, to the one whose history it copies
+        self._parents: dict[str, str | None] = {}  # of subagents' lines
 
     @staticmethod
     def recognises(record: Fields) -> bool:
         return "type" in record and bool(record.keys() & {"sessionId", "parentUuid", "leafUuid", "isSnapshotUpdate"})
 
-    def add(self, record: bytes, line: int) -> None:
-        outer = entry = _decode(record)
+    def read(self, record: bytes, line: int) -> Iterable[Call]:
+        self._take(_decode(record), line)
+        return ()
+
+    def _take(self, outer: _Line, line: int) -> None:
+        entry = outer
         agent, path = outer.agent_id if outer.is_sidechain is not False else None, ""
         if isinstance(outer.data, _Progress) and isinstance(outer.data.message, _Line):
-            entry, agent, path = (
-                outer.data.message,
-                outer.data.agent_id or outer.tool_use_id or "agent",
-                "data.message.",
-            )
-        inline_uuid = outer.uuid or "" if outer.is_sidechain and not agent else None
+            entry, path = outer.data.message, "data.message."
+            agent = outer.data.agent_id or outer.tool_use_id or "agent"
+        inline_uuid = (outer.uuid or "") if outer.is_sidechain and not agent else None
         if inline_uuid is not None:
             self._parents[inline_uuid] = outer.parent_uuid
 
@@ -93,61 +97,33 @@ class ClaudeCodeReader(Reader):
             raise FieldError("timestamp", "is missing")
         if timestamp is not None and kind in ("user", "assistant", "compact_boundary"):
             time = self.time(timestamp, path + "timestamp")
-            call = self._call(entry, message, Call(time=time, line=line), path) if message else None
-            session = outer.session_id or self.builder.file
-            self._events.append(_Event(time[0], kind, session, agent, inline_uuid, call))
+            call = self._call(entry, message, time, line, path) if message else None
+            session = outer.session_id or self.source.name
+            self._events.append(_Event(time.micros, kind, session, agent, inline_uuid, call))
 
-    def _call(self, entry: _Line, message: _Message, new: Call, path: str) -> Call:
+    def _call(self, entry: _Line, message: _Message, time: Time, line: int, path: str) -> Call:
         """The call that a line belongs to. Its lines repeat the usage, the last with the best output count."""
         assert message.usage
         usage = message.usage.normalised(path + "message.usage")
-        named = message.id or entry.request_id
-        call = self._calls.setdefault((message.id, entry.request_id) if named else entry.uuid or id(new), new)
-        if call is new:
-            call.model, call.file, call.placeholder_output = message.model, self.builder.file, True
-        if call is new or (usage.output_tokens or 0) > (call.usage.output_tokens or 0):
+        name = f"{message.id} {entry.request_id}" if message.id or entry.request_id else entry.uuid
+        call = self._calls.get(name) if name else None
+        if call is None:
+            call = Call(time=time, line=line, model=message.model, usage=usage, placeholder_output=True, resumes=True)
+            if name:
+                call.id, self._calls[name] = xxh3_64_intdigest(name.encode()), call
+        elif (usage.output_tokens or 0) > (call.usage.output_tokens or 0):
             call.usage = usage
         if message.stop_reason or (usage.output_tokens or 0) > _MOST_IN_A_PLACEHOLDER:
             call.placeholder_output = False
         return call
 
-    def end_file(self) -> None:
+    def finish(self) -> Iterator[Call]:
         threads: defaultdict[tuple[str, str | None], list[_Event]] = defaultdict(list)
         for event in sorted(self._events, key=lambda event: event.time_us):
             agent = event.agent if event.inline_uuid is None else self._first_line(event.inline_uuid) or "agent"
             threads[event.session, agent].append(event)
         for (session, agent), events in threads.items():
-            self._follow(f"{session}/{agent}" if agent else session, "subagent" if agent else "main", events)
-        self._events, self._parents = [], {}
-
-    def finish(self) -> None:
-        for call in self._calls.values():
-            call.session = self._original(str(call.session))
-            self.builder.add_usage_only(call)
-
-    def _follow(self, session: str, route: str, events: list[_Event]) -> None:
-        """A line is stamped when its block ends, so the user line before a call is nearer to its start."""
-        sent_us, compacted, seen = None, False, set()
-        for event in events:
-            if event.call is None:
-                sent_us = event.time_us
-                compacted |= event.kind == "compact_boundary"
-            elif id(event.call) not in seen:
-                call = event.call
-                seen.add(id(call))
-                if call.session is None:
-                    sent_us = event.time_us if sent_us is None else sent_us
-                    call.time, call.session, call.route = (sent_us, call.time[1]), session, route
-                    call.answered_s, call.restarts = (event.time_us - sent_us) / MICROS, compacted
-                    call.answered_s = call.answered_s or None
-                elif (original := self._original(str(call.session))) != self._original(session):
-                    self._continues[self._original(session)] = original
-                sent_us, compacted = None, False
-
-    def _original(self, session: str) -> str:
-        while session in self._continues:
-            session = self._continues[session]
-        return session
+            yield from _follow(f"{session}/{agent}" if agent else session, "subagent" if agent else "main", events)
 
     def _first_line(self, uuid: str) -> str:
         """The root of an inline subagent's chain of lines, which tells parallel ones apart."""
@@ -158,3 +134,24 @@ class ClaudeCodeReader(Reader):
         for line in chain:
             self._parents[line] = uuid if line != uuid else None
         return uuid
+
+
+def _follow(session: str, route: str, events: list[_Event]) -> Iterator[Call]:
+    """The calls of a thread. A line is stamped when its block ends, so the user line before is nearer to a start."""
+    asked_us, compacted, seen = None, False, set()
+    for event in events:
+        if event.call is None:
+            asked_us = event.time_us
+            compacted |= event.kind == "compact_boundary"
+        elif id(event.call) not in seen:
+            seen.add(id(event.call))
+            sent_us = event.time_us if asked_us is None else asked_us
+            yield structs.replace(
+                event.call,
+                time=Time(sent_us, event.call.time.dated),
+                session=session,
+                route=route,
+                answered_s=(event.time_us - sent_us) / MICROS or None,
+                restarts=compacted,
+            )
+            asked_us, compacted = None, False

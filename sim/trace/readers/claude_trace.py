@@ -1,6 +1,7 @@
 """Captures by claude-trace and similar proxies: a request and its response a line, in order of completion."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -8,9 +9,9 @@ from msgspec import Raw, Struct
 
 from sim.errors import field_error
 from sim.prompt.bodies.body import ABSENT, Body
-from sim.trace.builder import Call
-from sim.trace.readers.base import Fields
-from sim.trace.readers.with_bodies import BodyReader
+from sim.trace.calls import Call, LoggedBody
+from sim.trace.io.records import Fields
+from sim.trace.readers.base import Reader
 from sim.trace.usage import server_sent_events, streamed_usage
 from sim.units import MICROS
 
@@ -40,7 +41,7 @@ class _Line(Struct):
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
 
 
-class ClaudeTraceReader(BodyReader):
+class ClaudeTraceReader(Reader):
     name = "claude-trace captures"
 
     @staticmethod
@@ -51,11 +52,12 @@ class ClaudeTraceReader(BodyReader):
             and {"timestamp", "url"} <= msgspec.json.decode(request, type=dict[str, Raw]).keys()
         )
 
-    def add(self, record: bytes, line: int) -> None:
+    def read(self, record: bytes, line: int) -> Iterator[Call]:
         logged = _decode(record)
         request, response = logged.request, logged.response or _Response()
         if not _MODEL_CALL.search(request.url):
-            return self.builder.count("Left out {} of other endpoints, such as token counting.", "call")
+            self.notes.count("Left out {} of other endpoints, such as token counting.", "call")
+            return
         try:
             body = msgspec.json.decode(request.body, type=Body | str | None, strict=False)
         except msgspec.ValidationError as error:
@@ -68,11 +70,14 @@ class ClaudeTraceReader(BodyReader):
         call.failed = (response.status_code >= 400 or errors) and not call.usage.prompt_tokens
         if response.timestamp is not None:
             # Headers or the whole body, by version. Either way the response had begun.
-            call.answered_s = max(self.time(response.timestamp, "response.timestamp")[0] - call.time[0], 0) / MICROS
+            answered = self.time(response.timestamp, "response.timestamp")
+            call.answered_s = max(answered.micros - call.time.micros, 0) / MICROS
         if body:
             call.model = body.model
             user = body.metadata.get("user_id") if isinstance(body.metadata, dict) else None
-            call.session = found[1] if (found := _SESSION.search(str(user))) else None
+            if session := _SESSION.search(str(user)):
+                call.session = session[1]
             headers = {name.lower(): value for name, value in (request.headers or {}).items()}
             body.anthropic_beta = body.anthropic_beta or str(headers.get("anthropic-beta") or "") or None
-        return self.add_call(call, body, "request.body")
+        call.body = LoggedBody(body, "request.body")
+        yield call

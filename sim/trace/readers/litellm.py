@@ -1,5 +1,6 @@
 """LiteLLM's standard logging payloads, and rows of its spend log."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -7,11 +8,11 @@ from msgspec import Raw, Struct, field
 
 from sim.errors import field_error
 from sim.prompt.bodies.body import ABSENT, Body
-from sim.trace.builder import Call
-from sim.trace.readers.base import Fields
-from sim.trace.readers.with_bodies import BodyReader
-from sim.trace.usage import Name, Tokens, streamed_usage
-from sim.units import MICROS
+from sim.trace.calls import Call, LoggedBody
+from sim.trace.io.records import Fields
+from sim.trace.readers.base import Reader
+from sim.trace.usage import streamed_usage
+from sim.units import MICROS, Name, Tokens
 
 _CHAT_CALLS = ("completion", "messages", "responses", "generate_content", "pass_through")
 
@@ -37,19 +38,21 @@ class _Line(Struct):
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
 
 
-class LiteLLMReader(BodyReader):
+class LiteLLMReader(Reader):
     name = "LiteLLM logs"
 
     @staticmethod
     def recognises(record: Fields) -> bool:
         return "startTime" in record and ("call_type" in record or "model_parameters" in record)
 
-    def add(self, record: bytes, line: int) -> None:
+    def read(self, record: bytes, line: int) -> Iterator[Call]:
         logged = _decode(record)
         if str(logged.cache_hit).lower() == "true":
-            return self.builder.count("Left out {} that LiteLLM answered from its own response cache.")
+            self.notes.count("Left out {} that LiteLLM answered from its own response cache.")
+            return
         if logged.call_type and not any(kind in logged.call_type for kind in _CHAT_CALLS):
-            return self.builder.count("Left out {} of other endpoints, such as embeddings.", "call")
+            self.notes.count("Left out {} of other endpoints, such as embeddings.", "call")
+            return
         metadata = _object(logged.metadata)
         failed = "failure" in (logged.status, metadata.get("status"))
         totals = {"prompt_tokens": logged.prompt_tokens or None, "completion_tokens": logged.completion_tokens}
@@ -66,17 +69,18 @@ class LiteLLMReader(BodyReader):
             failed=failed,
         )
         if logged.first_token is not None:
-            first_us = self.time(logged.first_token, "completionStartTime")[0]
-            call.answered_s = max(first_us - call.time[0], 0) / MICROS
+            first_us = self.time(logged.first_token, "completionStartTime").micros
+            call.answered_s = max(first_us - call.time.micros, 0) / MICROS
             # Where no first token was seen, LiteLLM gives the end of the call.
-            if logged.end is not None and self.time(logged.end, "endTime")[0] - first_us > MICROS / 100:
+            if logged.end is not None and self.time(logged.end, "endTime").micros - first_us > MICROS / 100:
                 call.ttft_s = call.answered_s
-        messages = bytes(logged.messages)
-        return self.add_call(call, _body(logged, messages), "")
+        call.body = LoggedBody(_body(logged), "")
+        yield call
 
 
-def _body(logged: _Line, messages: bytes) -> Body | None:
+def _body(logged: _Line) -> Body | None:
     """A spend log's own copy of the body is never used: it is cut, and the database reorders its keys."""
+    messages = bytes(logged.messages)
     if not messages.startswith(b"[") or logged.model_parameters is None:
         return None
     try:

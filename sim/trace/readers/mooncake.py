@@ -1,5 +1,6 @@
 """Mooncake traces: a request a line, as hashes of fixed-size blocks."""
 
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -8,12 +9,12 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from sim._core import HashLines
-from sim.errors import FieldError, InputError
-from sim.trace.builder import Builder, Call
+from sim.errors import FieldError
+from sim.trace.calls import CallBatch, Calls, Hashes
+from sim.trace.io.records import Fields
 from sim.trace.io.times import FIRST_DATE_S
-from sim.trace.readers.base import Fields, Reader
-from sim.trace.usage import Tokens
-from sim.units import MAX_TOKENS, MICROS
+from sim.trace.readers.base import Context, Reader
+from sim.units import MAX_TOKENS, MICROS, Tokens
 
 _BATCH_HASHES = 1 << 18
 _USUAL_SIZES = [512, *(2**power for power in range(14))]
@@ -34,8 +35,8 @@ class MooncakeReader(Reader):
 
     name = "Mooncake traces"
 
-    def __init__(self, builder: Builder) -> None:
-        super().__init__(builder)
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
         self._batch = HashLines()
         self._block_tokens = 0
 
@@ -43,42 +44,40 @@ class MooncakeReader(Reader):
     def recognises(record: Fields) -> bool:
         return "hash_ids" in record or "input_length" in record
 
-    def add(self, record: bytes, line: int) -> None:
+    def read(self, record: bytes, line: int) -> Iterable[CallBatch]:
         request = _decode(record)
         self._batch.append(request.timestamp, request.input_length, request.output_length, request.hash_ids, line)
-        self._flush(_BATCH_HASHES)
+        return self.ready()
 
-    def add_plain(self, lines: bytes, start: int, line: int) -> tuple[int, int]:
-        taken = self._batch.parse(lines, start, line, MAX_TOKENS)
-        self._flush(_BATCH_HASHES)
-        return taken
+    def take_plain_lines(self, lines: bytes, start: int, line: int) -> tuple[int, int]:
+        return self._batch.parse(lines, start, line, MAX_TOKENS)
 
-    def end_file(self) -> None:
-        self._flush(1)
-        self.builder.assume_well_placed(self._block_tokens)
-        self._block_tokens = 0
+    def ready(self) -> Iterable[CallBatch]:
+        return [self._emptied()] if len(self._batch) >= _BATCH_HASHES else ()
 
-    def _flush(self, least: int) -> None:
-        if len(self._batch) < least:
-            return
-        batch = self._batch.lines()
-        lengths, depths = batch["input_length"], batch["depth"]
+    def finish(self) -> Iterator[CallBatch]:
+        if len(self._batch):
+            yield self._emptied()
+        self.assume_well_placed(self._block_tokens)
+
+    def _emptied(self) -> CallBatch:
+        lines, ids = self._batch.lines(), self._batch.ids()
+        self._batch.clear()
+        lengths, depths = lines["input_length"], lines["depth"]
         each = self._block_tokens = self._block_tokens or block_size(lengths, depths)
-        if len(wrong := batch[~fits(lengths, depths, each)]):
-            problem = misfit(wrong["input_length"][0], wrong["depth"][0], each)
-            raise InputError(f"{self.builder.file}, line {wrong['line'][0]}: {problem}")
-        call = Call(time=(0, False), line=0)
-        times = np.rint(batch["timestamp"] * 1000).astype(np.int64)
-        self.builder.add_like(
-            call,
-            depths,
-            time_us=times,
-            dated=times >= FIRST_DATE_S * MICROS,
-            line=batch["line"],
-            tip=self._batch.move_into(self.builder.tree, self.builder.root(call, each)),
+        if len(wrong := lines[~fits(lengths, depths, each)]):
+            raise misfit(wrong["input_length"][0], wrong["depth"][0], each).at(self.source.name, wrong["line"][0])
+        times_us = np.rint(lines["timestamp"] * 1000)
+        calls = Calls.filled(
+            len(lines),
+            time_us=times_us,
+            dated=times_us >= FIRST_DATE_S * MICROS,
+            file=self.source.number,
+            line=lines["line"],
             prompt_tokens=lengths,
-            output_tokens=batch["output_length"],
+            output_tokens=lines["output_length"],
         )
+        return CallBatch(calls, [], Hashes(ids, depths, each))
 
 
 def misfit(length: int, depth: int, block_tokens: int) -> FieldError:

@@ -1,25 +1,35 @@
 """The native trace: a request a line, as blocks with ids and sizes."""
 
+import contextlib
 import difflib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 from msgspec import Struct, structs
 from xxhash import xxh3_64_intdigest
 
+from sim._core import Flag, pack_block
 from sim.errors import FieldError, shown
-from sim.prompt.blocks import JOINED, KINDS, MARKABLE, OPAQUE, REPLY, TIERS, Prompt, Refusal, check_markers, pack_block
+from sim.prompt.blocks import PackedPrompt, Refusal, check_markers
 from sim.rules import Rules
-from sim.trace.builder import Call
-from sim.trace.native.format import Block, Line
-from sim.trace.readers.base import Fields, Reader
+from sim.trace.calls import Call
+from sim.trace.io.records import Fields
+from sim.trace.native.format import KINDS, SINCE_VERSION_2, TIERS, VERSION, Block, Line
+from sim.trace.readers.base import Reader
 from sim.trace.readers.mooncake import fits, misfit
 from sim.trace.usage import NO_USAGE
 from sim.units import MAX_TOKENS
 
 _decode = msgspec.json.Decoder(Line, strict=False).decode
-_TIERS = {name: tier for tier, name in enumerate(TIERS)}
+_TIERS = {name: tier for tier, name in TIERS.items()}
+_KINDS = {name: kind for kind, name in KINDS.items()}
+_VERSION_1_FIELDS = tuple(name for name in Line.__struct_fields__ if name not in SINCE_VERSION_2)
+
+
+class _Versioned(Struct):
+    native_version: int = 1
 
 
 class NativeReader(Reader):
@@ -29,11 +39,8 @@ class NativeReader(Reader):
     def recognises(record: Fields) -> bool:
         return "blocks" in record or "block_tokens" in record or {"time", "usage"} <= record.keys()
 
-    def add(self, record: bytes, line: int) -> None:
-        try:
-            request = _decode(record)
-        except msgspec.ValidationError:
-            request = self._decode_with_extras(record)
+    def read(self, record: bytes, line: int) -> Iterator[Call]:
+        request = self._decoded(record)
         usage = request.usage.normalised("usage") if request.usage else NO_USAGE
         if request.output_tokens is not None:
             usage = structs.replace(usage, output_tokens=request.output_tokens)
@@ -52,49 +59,48 @@ class NativeReader(Reader):
             placeholder_output=request.placeholder_output,
         )
         if request.blocks is not None:
-            self._add_blocks(call, request, request.blocks)
+            call.prompt = _of_blocks(request, request.blocks, self.catalog.model(call.model).rules)
         elif request.hash_ids is not None:
-            self._add_hashes(call, request, request.hash_ids)
-        elif request.usage or request.sizes == "estimated":
-            self.builder.add_usage_only(call)
-        else:
+            call.prompt = _of_hashes(request, request.hash_ids)
+            self.assume_well_placed(call.prompt.block_tokens)
+        elif request.extends or not (request.usage or request.sizes == "estimated"):
             raise FieldError("blocks", "is missing")
+        if call.prompt:
+            call.prompt.name = request.id
+            call.prompt.extends = (request.extends.id, request.extends.blocks) if request.extends else None
+        yield call
 
-    def _add_blocks(self, call: Call, request: Line, blocks: list[Block]) -> None:
-        stated = sum(block.tokens for block in blocks)
-        if stated > MAX_TOKENS:
-            raise FieldError("blocks", f"a prompt is at most {MAX_TOKENS:,} tokens")
-        prompt = _prompt(request, blocks, self.builder.catalog.model(call.model).rules)
-        unsized = None if prompt.estimated else stated
-        self.builder.add(call, prompt, unsized if request.prompt_tokens is None else request.prompt_tokens)
+    def _decoded(self, record: bytes) -> Line:
+        with contextlib.suppress(msgspec.ValidationError):
+            request = _decode(record)
+            is_plain_version_1 = request.native_version == 1 and not (request.id or request.extends)
+            if is_plain_version_1 or request.native_version == VERSION:
+                return request
+        return self._decoded_with_extras(record)
 
-    def _add_hashes(self, call: Call, request: Line, ids: list[int]) -> None:
-        each, prompt_tokens = request.block_tokens, request.prompt_tokens
-        if each is None or prompt_tokens is None:
-            raise FieldError("block_tokens" if each is None else "prompt_tokens", "is missing")
-        if not fits(prompt_tokens, len(ids), each):
-            raise misfit(prompt_tokens, len(ids), each)
-        self.builder.assume_well_placed(each)
-        self.builder.add_hashes(call, ids, each, prompt_tokens)
-
-    def _decode_with_extras(self, record: bytes) -> Line:
+    def _decoded_with_extras(self, record: bytes) -> Line:
         """People add fields of their own. Those are reported; a misspelt one would change the answer."""
-        fields = self._known(msgspec.json.decode(record), Line, "")
-        if isinstance(fields, dict) and isinstance(blocks := fields.get("blocks"), list):
-            fields["blocks"] = [self._known(block, Block, f"blocks[{i}].") for i, block in enumerate(blocks)]
+        fields = msgspec.json.decode(record, type=dict[str, Any])
+        version = msgspec.convert(fields, _Versioned, strict=False).native_version
+        if version > VERSION:
+            raise FieldError("native_version", f"{version} is from a later release of prefixsim; upgrade to read it")
+        fields = self._known(fields, Line.__struct_fields__ if version == VERSION else _VERSION_1_FIELDS, "")
+        if isinstance(blocks := fields.get("blocks"), list):
+            names = Block.__struct_fields__
+            fields["blocks"] = [self._known(block, names, f"blocks[{i}].") for i, block in enumerate(blocks)]
         return msgspec.convert(fields, Line, strict=False)
 
-    def _known(self, fields: Any, kind: type[Struct], parent: str) -> Any:
+    def _known(self, fields: Any, names: tuple[str, ...], parent: str) -> Any:
         if not isinstance(fields, dict):
             return fields
         known = {}
         for name, value in fields.items():
-            if (spelled := name.strip().lower()) in kind.__struct_fields__:
+            if (spelled := name.strip().lower()) in names:
                 known[spelled] = value
-            elif (meant := _meant(spelled[:100], kind.__struct_fields__)) and meant not in fields:
+            elif (meant := _meant(spelled[:100], names)) and meant not in fields:
                 raise FieldError(parent + name[:100], f"is not a known field; did you mean {meant}?")
             else:
-                self.builder.unused_fields.add(name[:100])
+                self.notes.unused_fields.add(name[:100])
         return known
 
 
@@ -102,29 +108,77 @@ class NativeReader(Reader):
 def _meant(name: str, fields: tuple[str, ...]) -> str | None:
     if name in ("ttl", "cache_control") and "cache" in fields:
         return "cache"
-    return next(iter(difflib.get_close_matches(name, fields, 1, 0.78)), None)
+    close = difflib.get_close_matches(name, [field for field in fields if field != "native_version"], 1, 0.78)
+    return close[0] if close else None
 
 
-def _prompt(request: Line, blocks: list[Block], rules: Rules) -> Prompt:
-    packed, asked = [], []
-    for depth, block in enumerate(blocks, 1):
-        tier = _TIERS.get(block.tier.lower())
-        if tier is None:
-            raise FieldError(f"blocks[{depth - 1}].tier", f"expected {', '.join(TIERS)}, got {shown(block.tier)}")
-        if block.cache:
-            is_long = rules.is_long(block.cache)
-            if is_long is None:
-                raise FieldError(f"blocks[{depth - 1}].cache", f"expected {rules.ttls()}, got {shown(block.cache)}")
-            asked.append((depth, is_long))
-        flags = MARKABLE * block.markable | JOINED * block.joined | REPLY * block.reply | OPAQUE * block.opaque
-        id = xxh3_64_intdigest(str(block.id).encode())
-        packed.append(pack_block(id, block.tokens, int(block.sketch or "0", 16), tier, KINDS.index(block.kind), flags))
-    if request.sizes == "inferred":
-        return Prompt(b"".join(packed), asked, _refusal(request), inferred=True)
-    if rules.automatic_caching == "default" and blocks and not (asked or request.explicit):
-        asked = [(len(blocks), False)]
-    markers, refusal = check_markers(asked, len(blocks), rules)
-    return Prompt(b"".join(packed), markers, _refusal(request) or refusal, request.sizes == "estimated")
+def _of_hashes(request: Line, ids: list[int]) -> PackedPrompt:
+    each, prompt_tokens = request.block_tokens, request.prompt_tokens
+    if each is None or prompt_tokens is None:
+        raise FieldError("block_tokens" if each is None else "prompt_tokens", "is missing")
+    depth = len(ids) + (request.extends.blocks if request.extends else 0)
+    if not fits(prompt_tokens, depth, each):
+        raise misfit(prompt_tokens, depth, each)
+    return structs.replace(PackedPrompt.of_hashes(ids, each, prompt_tokens), markers=[(depth, False)])
+
+
+def _of_blocks(request: Line, blocks: list[Block], rules: Rules) -> PackedPrompt:
+    prompt = PackedPrompt(
+        blocks=b"".join([_packed(block, index) for index, block in enumerate(blocks)]),
+        markers=_markers(request, blocks, rules),
+        tokens=_tokens(request, blocks),
+        refusal=_refusal(request),
+        estimated=request.sizes == "estimated",
+        inferred=request.sizes == "inferred",
+    )
+    if not prompt.inferred:
+        depth = len(blocks) + (request.extends.blocks if request.extends else 0)
+        is_automatic = rules.automatic_caching == "default" and depth and not (prompt.markers or request.explicit)
+        prompt.markers, refusal = check_markers([(depth, False)] if is_automatic else prompt.markers, depth, rules)
+        prompt.refusal = prompt.refusal or refusal
+    return prompt
+
+
+def _tokens(request: Line, blocks: list[Block]) -> int | None:
+    """None if the size is to come from the usage or from the tree."""
+    stated = sum([block.tokens for block in blocks])
+    if stated > MAX_TOKENS:
+        raise FieldError("blocks", f"a prompt is at most {MAX_TOKENS:,} tokens")
+    if request.prompt_tokens is not None or request.sizes == "estimated":
+        return request.prompt_tokens
+    if request.extends:
+        raise FieldError("prompt_tokens", "is missing, and a line that extends another needs it")
+    return stated
+
+
+def _packed(block: Block, index: int) -> bytes:
+    tier = _TIERS.get(block.tier.lower())
+    if tier is None:
+        raise FieldError(f"blocks[{index}].tier", f"expected {', '.join(_TIERS)}, got {shown(block.tier)}")
+    flags = (
+        (Flag.MARKABLE if block.markable else 0)
+        | (Flag.JOINED if block.joined else 0)
+        | (Flag.REPLY if block.reply else 0)
+        | (Flag.OPAQUE if block.opaque else 0)
+    )
+    id = xxh3_64_intdigest(str(block.id).encode())
+    return pack_block(id, block.tokens, int(block.sketch or "0", 16), tier, _KINDS[block.kind], flags)
+
+
+def _markers(request: Line, blocks: list[Block], rules: Rules) -> list[tuple[int, bool]]:
+    """As the line asks for them."""
+    shared, shared_ttls = (request.extends.blocks, request.extends.cache) if request.extends else (0, {})
+    if max(shared_ttls, default=0) > shared:
+        raise FieldError("extends.cache", f"expected the numbers of blocks from 1 to {shared:,}")
+    own_ttls = [(depth, block.cache) for depth, block in enumerate(blocks, shared + 1) if block.cache]
+    markers = []
+    for depth, ttl in [*sorted(shared_ttls.items()), *own_ttls]:
+        is_long = rules.is_long(ttl)
+        if is_long is None:
+            field = "extends.cache" if depth <= shared else f"blocks[{depth - shared - 1}].cache"
+            raise FieldError(field, f"expected {rules.ttls()}, got {shown(ttl)}")
+        markers.append((depth, is_long))
+    return markers
 
 
 def _refusal(request: Line) -> Refusal:

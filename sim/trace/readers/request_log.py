@@ -1,5 +1,6 @@
 """The request log: a call a line, with the body as it was sent and, optionally, the response."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -7,10 +8,11 @@ from msgspec import Struct, field
 
 from sim.errors import field_error
 from sim.prompt.bodies.body import Body
-from sim.trace.builder import Call
-from sim.trace.readers.base import Fields
-from sim.trace.readers.with_bodies import BodyReader
-from sim.trace.usage import NO_USAGE, LoggedUsage, Name, Seconds
+from sim.trace.calls import Call, LoggedBody
+from sim.trace.io.records import Fields
+from sim.trace.readers.base import Reader
+from sim.trace.usage import NO_USAGE, LoggedUsage
+from sim.units import Name, Seconds
 
 
 class _Response(Struct, gc=False):
@@ -37,20 +39,20 @@ _decode = msgspec.json.Decoder(_Line, strict=False).decode
 _NO_RESPONSE = _Response()
 
 
-class RequestLogReader(BodyReader):
+class RequestLogReader(Reader):
     name = "request logs"
 
     @staticmethod
     def recognises(record: Fields) -> bool:
         return "request" in record and ("timestamp" in record or bytes(record["request"]).startswith(b"{"))
 
-    def add(self, record: bytes, line: int) -> None:
+    def read(self, record: bytes, line: int) -> Iterator[Call]:
         logged = _decode(record)
         body = _parsed(logged.request) if isinstance(logged.request, str) else logged.request
         response = logged.response or _NO_RESPONSE
         counters = response.usage or response.usage_metadata
         usage = counters.normalised("response.usage", response.service_tier) if counters else NO_USAGE
-        asked = body.model or body.model_id if body else None
+        asked = (body.model or body.model_id) if body else None
         call = Call(
             time=self.time(logged.timestamp, "timestamp"),
             line=line,
@@ -62,7 +64,8 @@ class RequestLogReader(BodyReader):
             ttft_s=logged.ttft_s,
             failed=bool(response.error) and not usage.prompt_tokens,
         )
-        self.add_call(call, body, "request")
+        call.body = LoggedBody(body, "request")
+        yield call
 
 
 def _parsed(text: str) -> Body | None:

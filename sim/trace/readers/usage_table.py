@@ -1,17 +1,25 @@
-"""A plain table of calls, for any log that has no reader of its own: time, model, session and token counters."""
+"""A plain table of calls, for any log that has no reader of its own: time, model, session and token counters.
+
+Tables are the largest logs, so they are read a column at a time, and each distinct cell is parsed once.
+"""
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from sim.columns import UNKNOWN, Int64s, group_rows
 from sim.errors import FieldError, shown
-from sim.trace.builder import Call
+from sim.trace.calls import CallBatch, Calls, Names
 from sim.trace.io.cells import as_count, as_seconds
-from sim.trace.readers.base import Fields, Reader
-from sim.trace.usage import Lifetimes, LoggedUsage
+from sim.trace.io.records import Fields
+from sim.trace.io.tables import BATCH_ROWS, Rows
+from sim.trace.readers.base import Context, Reader
+from sim.trace.usage import OVER_THE_PROMPT, OVER_THE_WRITES, speed_of
+from sim.units import MICROS
 
 _SPELLINGS = {
     "time": "time timestamp start_time created_at datetime date",
@@ -35,8 +43,8 @@ _SPELLINGS = {
     "output_tokens": "output_tokens output completion_tokens",
 }
 _COLUMNS = {name.replace("_", ""): column for column, names in _SPELLINGS.items() for name in names.split()}
-_COUNTERS = list(_SPELLINGS)[list(_SPELLINGS).index("input_tokens") :]
 _BLANK = {"", "null", "none", "nan", "na", "n/a", "-"}
+_MOST_REMEMBERED_CELLS = 1 << 17
 
 
 @functools.lru_cache(4096)
@@ -53,59 +61,178 @@ def is_header(names: Iterable[str]) -> bool:
 class UsageTableReader(Reader):
     name = "usage tables (CSV or Parquet, with time and input_tokens columns)"
 
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._counts = _Parsed(lambda cell: as_count(cell, ""))
+        self._objects: list[dict[str, Any]] = []
+        self._lines: list[int] = []
+
     @staticmethod
     def recognises(record: Fields) -> bool:
         return is_header(record)
 
-    def add(self, record: bytes, line: int) -> None:
-        cells, headers = self._cells(msgspec.json.decode(record, type=dict[str, Any]))
-        if "time" not in cells:
+    def read(self, record: bytes, line: int) -> Iterable[CallBatch]:
+        """A row that is a JSON object waits for others."""
+        self._objects.append(msgspec.json.decode(record, type=dict[str, Any]))
+        self._lines.append(line)
+        return self.finish() if len(self._lines) >= BATCH_ROWS else ()
+
+    def finish(self) -> Iterator[CallBatch]:
+        objects, lines = self._objects, self._lines
+        self._objects, self._lines = [], []
+        if objects:
+            headers = list(dict.fromkeys(header for row in objects for header in row))
+            self._note_unused(headers)
+            used = list(filter(column_of, headers))
+            yield self.read_rows(Rows.of_values(used, [[row.get(header) for row in objects] for header in used], lines))
+
+    def read_rows(self, rows: Rows) -> CallBatch:
+        """Raises InputError for the first row that is wrong."""
+        self._note_unused(rows.names)
+        try:
+            return self._batch(rows)
+        except FieldError as error:
+            if len(rows.lines) == 1:
+                raise error.at(self.source.name, rows.lines[0]) from None
+            for half in rows.halves():
+                self.read_rows(half)
+            raise
+
+    def _note_unused(self, headers: Iterable[str]) -> None:
+        self.notes.unused_fields.update(header[:100] for header in headers if header and not column_of(header))
+
+    def _batch(self, rows: Rows) -> CallBatch:
+        table, names = _Table(rows), Names()
+        times = self._times(table)
+        prompt, read, written, written_long = _counters(lambda column: table.parsed(column, self._counts))
+        labels = _Parsed(lambda cell: names[str(cell)[:2048]])
+        keywords = _Parsed(lambda cell: names[str(cell)[:2048].lower()])
+        model = table.parsed("model", labels)
+        tier, speed = table.parsed("service_tier", keywords), table.parsed("speed", keywords)
+        firsts, pair = group_rows(speed, tier)
+        words = [*names.texts, None]  # UNKNOWN indexes the last
+        speeds = [names[speed_of(words[speed[row]], words[tier[row]])] for row in firsts]
+        calls = Calls.filled(
+            len(rows.lines),
+            time_us=times,
+            dated=bool(self._is_dated),
+            file=self.source.number,
+            line=rows.lines,
+            model=model,
+            logged_model=model,
+            session=table.parsed("session", labels),
+            route=table.parsed("route", labels),
+            scope=table.parsed("scope", labels),
+            region=table.parsed("inference_geo", keywords),
+            speed=np.array(speeds)[pair],
+            batch=tier == names["batch"],
+            output_tokens=table.parsed("output_tokens", self._counts),
+            recorded_prompt=prompt,
+            recorded_read=read,
+            recorded_written=written,
+            recorded_written_long=written_long,
+            recorded_ttft_us=table.parsed("ttft_s", _Parsed(lambda cell: round(as_seconds(str(cell), "") * MICROS))),
+            inferred=True,
+        )
+        return CallBatch(calls, names.texts)
+
+    def _times(self, table: "_Table") -> list[int]:
+        if "time" not in table.cells:
             raise FieldError("time", "is missing")
-        counts = {name: as_count(cells[name], headers[name]) for name in _COUNTERS if name in cells}
-        if not counts.keys() & {"input_tokens", "prompt_tokens"}:
-            raise FieldError("input_tokens", "is missing")
-        short, long = counts.pop("short_writes", None), counts.pop("long_writes", None)
-        if short is not None or long is not None:
-            written = counts.setdefault("cache_creation_input_tokens", (short or 0) + (long or 0))
-            long = max(written - (short or 0), 0) if long is None else long
-        if "cached_input_tokens" in counts:  # OpenAI's name, beside which the input is the whole prompt
-            counts.setdefault("prompt_tokens", counts.get("input_tokens", 0))
-        names = {name: str(cell)[:2048] for name, cell in cells.items()}
-        usage = msgspec.convert(counts, LoggedUsage)
-        usage.cache_creation = None if long is None else Lifetimes(long)
-        usage.service_tier, usage.speed, usage.inference_geo = (
-            names.get(name, "").lower() or None for name in ("service_tier", "speed", "inference_geo")
-        )
-        call = Call(
-            time=self.time(re.sub(r"^(\d+),(\d+)$", r"\1.\2", names["time"]), headers["time"]),
-            line=line,
-            model=names.get("model"),
-            session=names.get("session"),
-            route=names.get("route"),
-            scope=names.get("scope"),
-            usage=usage.normalised("usage"),
-            ttft_s=as_seconds(names["ttft_s"], headers["ttft_s"]) if "ttft_s" in names else None,
-        )
-        self.builder.add_usage_only(call)
+        header, cells = table.headers["time"], table.cells["time"]
+        try:
+            return [self.time(cell, header).micros for cell in map(str, cells)]
+        except FieldError:
+            return [self.time(_as_time(cell), header).micros for cell in cells]
 
-    def _cells(self, row: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
-        """The cells that are not blank, and their headers, by column."""
-        cells: dict[str, Any] = {}
-        headers: dict[str, str] = {}
-        for header, cell in row.items():
-            column, cell = column_of(header), cell.strip() if isinstance(cell, str) else cell
-            if column is None and header:
-                self.builder.unused_fields.add(header[:100])
-            if column is None or str(cell).lower() in _BLANK:
+
+class _Parsed(dict[Hashable, int]):
+    """What each cell stands for, worked out when it is first seen. A blank one is UNKNOWN."""
+
+    def __init__(self, parse: Callable[[Any], int]) -> None:
+        self._parse = parse
+
+    def __missing__(self, cell: Hashable) -> int:
+        if len(self) >= _MOST_REMEMBERED_CELLS:
+            self.clear()
+        filled = _filled(cell)
+        value = self[cell] = UNKNOWN if filled is None else self._parse(filled)
+        return value
+
+
+class _Table:
+    """Rows, by what each column means."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._count = len(rows.lines)
+        self.cells: dict[str, Sequence[Any]] = {}
+        self.headers: dict[str, str] = {}
+        for header, cells in zip(rows.names, rows.columns, strict=True):
+            if not (column := column_of(header)):
                 continue
-            if column == "time" and "time" in cells and "date" in (header.lower(), headers["time"].lower()):
-                cell = _date_with_time(cells["time"], cell, date_first=header.lower() != "date")
-            elif column in cells and cells[column] != cell:
-                raise FieldError(header, f"means the same as the column {shown(headers[column])}; keep one")
-            cells[column], headers[column] = cell, header
-        return cells, headers
+            if column in self.cells:
+                pairs = zip(self.cells[column], cells, strict=True)
+                cells = [_one_cell(first, second, self.headers[column], header) for first, second in pairs]
+            self.cells[column], self.headers[column] = cells, header
+
+    def parsed(self, column: str, values: _Parsed) -> Int64s:
+        if column not in self.cells:
+            return np.full(self._count, UNKNOWN)
+        try:
+            return np.fromiter(map(values.__getitem__, self.cells[column]), np.int64, self._count)
+        except FieldError as error:
+            raise error.under(self.headers[column]) from None
 
 
-def _date_with_time(first: object, second: object, date_first: bool) -> object:
-    date, time = (first, second) if date_first else (second, first)
-    return f"{date} {time}" if re.match(r"\d\d?:", str(time)) else time
+def _counters(counts: Callable[[str], Int64s]) -> tuple[Int64s, Int64s, Int64s, Int64s]:
+    """The whole prompt, and what was read, written, and written at the long TTL, as LoggedUsage gives for one call."""
+    plain, prompt, read = counts("input_tokens"), counts("prompt_tokens"), counts("cache_read_input_tokens")
+    included, written = counts("cached_input_tokens"), counts("cache_creation_input_tokens")
+    short, long = counts("short_writes"), counts("long_writes")
+    if ((plain == UNKNOWN) & (prompt == UNKNOWN)).any():
+        raise FieldError("input_tokens", "is missing")
+
+    is_split = (short != UNKNOWN) | (long != UNKNOWN)
+    written = np.where(is_split, _first(written, short.clip(0) + long.clip(0)), written)
+    long = np.where(is_split, _first(long, (written - short.clip(0)).clip(0)), UNKNOWN)
+
+    # Beside OpenAI's name for a read, or no cache counter at all, the input is the whole prompt.
+    is_whole = (prompt != UNKNOWN) | (included != UNKNOWN) | ((read == UNKNOWN) & (written == UNKNOWN))
+    prompt = np.where(is_whole, _first(prompt, plain), plain + read.clip(0) + written.clip(0))
+    written = np.where(is_whole, written, written.clip(0))
+    read = _first(read, included)
+    read = np.where(written == UNKNOWN, read, read.clip(0))
+    if (read.clip(0) + written.clip(0) > prompt).any():
+        raise FieldError("usage", OVER_THE_PROMPT)
+    if (long > written).any():
+        raise FieldError("usage", OVER_THE_WRITES)
+    return prompt, read, written, long
+
+
+def _first(counts: Int64s, otherwise: Int64s) -> Int64s:
+    return np.where(counts == UNKNOWN, otherwise, counts)
+
+
+def _filled(cell: Any) -> Any:
+    """A cell without the spaces around it, or None if it is blank."""
+    cell = cell.strip() if isinstance(cell, str) else cell
+    return None if str(cell).lower() in _BLANK else cell
+
+
+def _as_time(cell: Any) -> str:
+    if (filled := _filled(cell)) is None:
+        raise FieldError("time", "is missing")
+    return re.sub(r"^(\d+),(\d+)$", r"\1.\2", str(filled))  # a decimal comma
+
+
+def _one_cell(first: Any, second: Any, first_header: str, second_header: str) -> Any:
+    """From two columns that mean the same, or of which one has the date and the other the time of day."""
+    first, second = _filled(first), _filled(second)
+    if first is None or second is None:
+        return second if first is None else first
+    if "date" in (first_header.lower(), second_header.lower()):
+        date, time = (second, first) if second_header.lower() == "date" else (first, second)
+        return f"{date} {time}" if re.match(r"\d\d?:", str(time)) else time
+    if first != second:
+        raise FieldError(second_header, f"means the same as the column {shown(first_header)}; keep one")
+    return first

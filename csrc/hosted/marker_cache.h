@@ -1,0 +1,116 @@
+// The cache of a provider that reads and writes only where a request has put a marker.
+#pragma once
+
+#include <map>
+
+#include "hosted/kv_store.h"
+#include "hosted/prompt.h"
+#include "tree/causes.h"
+
+namespace sim {
+
+class MarkerCache {
+public:
+    explicit MarkerCache(KvStore& store) : store_(store) {}
+
+    // Walks the prompt's entries from its tail. Returns the hit, which is the root if there is none.
+    Node look_up(const Prompt& prompt, Micros now, Lookup& found) const {
+        Node hit = prompt.at(0);
+        const Entry* raced = nullptr;
+        Tokens raced_end = 0;
+        each_entry(prompt, [&](Node node, const Entry& entry) {
+            const Cause cause = why_unreadable(prompt, node, entry, now);
+            if (cause == kNone) {
+                hit = node;
+                return false;
+            }
+            found.unreadable.push_back({prompt.end(node), cause});
+            if (cause == kRace && !raced) {
+                raced = &entry;
+                raced_end = prompt.end(node);
+            }
+            return true;
+        });
+        found.read = prompt.end(hit);
+        if (raced && raced_end - found.read >= prompt.rules.minimum_tokens) found.races = raced->writer;
+        return hit;
+    }
+
+    // Renews the hit, and leaves an entry at every counted marker.
+    void write(const Prompt& prompt, Node hit, ResponseId response, Micros now) {
+        if (hit.depth) renew(prompt, hit, entries_.at(hit.key()), now);
+        for (auto point = prompt.counted.rbegin(); point != prompt.counted.rend(); ++point) {
+            const auto [place, is_new] = entries_.try_emplace(point->node.key());
+            Entry& entry = place->second;
+            if (is_new || entry.expires <= now || entry.evicted) {
+                entry = {};
+                entry.is_long = point->is_long;
+                entry.writer = response;
+            } else if (point->node.depth > hit.depth) {
+                entry.is_long |= point->is_long;  // it paid for that TTL
+            }
+            renew(prompt, point->node, entry, now);
+        }
+    }
+
+    void make_readable(const Prompt& prompt) {
+        for (const auto& point : prompt.counted) entries_.at(point.node.key()).readable = true;
+    }
+
+    void preload(const Prompt& prompt, Node node, bool is_long, Micros now) {
+        Entry& entry = entries_[node.key()] = {};
+        entry.is_long = is_long;
+        entry.readable = true;
+        renew(prompt, node, entry, now);
+    }
+
+    void evict(Run run) {
+        const auto last = entries_.upper_bound(Node{run.strand, run.to}.key());
+        for (auto entry = entries_.upper_bound(Node{run.strand, run.from}.key()); entry != last; ++entry)
+            entry->second.evicted = true;
+    }
+
+private:
+    struct Entry {
+        Micros expires = 0;
+        ResponseId writer = kNoResponse;
+        bool is_long = false, readable = false, evicted = false;
+    };
+
+    // Deepest first, while `visit` returns true.
+    template <class Callback>
+    void each_entry(const Prompt& prompt, Callback visit) const {
+        for (auto run = prompt.path.rbegin(); run != prompt.path.rend(); ++run) {
+            const int64_t start = Node{run->strand, 0}.key();
+            auto entry = entries_.upper_bound(start + run->to);
+            while (entry != entries_.begin() && (--entry)->first > start + run->from)
+                if (!visit(Node{run->strand, int32_t(entry->first - start)}, entry->second)) return;
+        }
+    }
+
+    // The rule that keeps a request from reading an entry on its path, or kNone.
+    static Cause why_unreadable(const Prompt& prompt, Node node, const Entry& entry, Micros now) {
+        const Prompt::Breakpoint* next = prompt.counted_from(node.depth);
+        if (!next) {
+            const bool has_short_marker = !prompt.ignored.empty() && prompt.ignored.back().node.depth >= node.depth;
+            return has_short_marker ? kBelowMinimum : kNoMarker;
+        }
+        if (entry.expires <= now) return kExpired;
+        if (entry.evicted) return kEvicted;
+        if (prompt.tree.position(next->node) - prompt.tree.position(node) >= prompt.rules.lookback) return kLookback;
+        if (!entry.readable) return kRace;
+        for (const auto& point : prompt.counted)
+            if (!entry.is_long && point.is_long && point.node.depth > node.depth) return kLongerTtl;
+        return kNone;
+    }
+
+    void renew(const Prompt& prompt, Node node, Entry& entry, Micros now) {
+        entry.expires = now + prompt.rules.ttl_us(entry.is_long);
+        if (store_.limited()) store_.touch(node, entry.expires);
+    }
+
+    KvStore& store_;
+    std::map<int64_t, Entry> entries_;  // by node; kept after they lapse, to say why a request missed
+};
+
+}  // namespace sim

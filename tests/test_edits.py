@@ -1,0 +1,309 @@
+"""Edits: functions from a request to a request, and the laws that they all keep."""
+
+import pytest
+from apps import FAULTS, block, chat_log, tool, words
+from hypothesis import given
+from hypothesis import strategies as st
+from strategies import native_traces, policies
+from support import (
+    MARK,
+    MARK_1H,
+    SONNET,
+    assumed,
+    causes,
+    contents,
+    counters,
+    logged,
+    native,
+    reads,
+    run,
+    trace_file,
+    user,
+)
+
+import sim
+from sim.hosted.what_if import WhatIf
+from sim.prompt.edits import KEEPS
+from sim.prompt.edits.markers import Places
+
+KEEP_NAMES = list(map(str, KEEPS))
+KEEP_ALL = f"client.keep={','.join(KEEP_NAMES)}"
+
+
+def blocks(spelling, tier="messages"):
+    """A letter for each block of 600 tokens, with . after it for a 5m marker and ! for a 1h one."""
+    found = []
+    for letter in spelling:
+        if letter in ".!":
+            found[-1]["cache"] = "5m" if letter == "." else "1h"
+        else:
+            found.append({"id": letter, "tokens": 600, "tier": tier})
+    return found
+
+
+def with_tools(time, tools, messages="", **fields):
+    return native(time, **fields) | {"blocks": blocks(tools, "tools") + blocks(messages)}
+
+
+def spelled(lines, *settings):
+    """Each prompt as it is sent under these settings."""
+    logged_trace, trace = run(lines).trace, run(lines, *settings).trace
+    letters = {
+        id: logged_block["id"]
+        for line, tip in zip(lines, logged_trace.requests.tip, strict=True)
+        for id, logged_block in zip(logged_trace.tree.blocks(tip)["id"], line["blocks"], strict=True)
+    }
+    prompts = []
+    for number, tip in enumerate(trace.requests.tip):
+        marks = {depth: "!" if is_long else "." for depth, is_long in trace.markers_of(number)}
+        ids = trace.tree.blocks(tip)["id"]
+        prompts.append("".join(letters[id] + marks.get(depth, "") for depth, id in enumerate(ids, 1)))
+    return prompts
+
+
+@st.composite
+def steady_applications(draw):
+    """Growing conversations on one model with one list of tools, marked anywhere."""
+    lines, tools = [], draw(st.permutations("abcd"))
+    for number, turn in sorted(draw(st.sets(st.tuples(st.integers(0, 2), st.integers(1, 3)), min_size=1))):
+        sent = blocks(tools, "tools") + blocks(f"{number}xyz"[: turn + 1])
+        marked, long = sorted(draw(st.sets(st.integers(0, len(sent) - 1), max_size=4))), draw(st.integers(0, 4))
+        for place, index in enumerate(marked):
+            sent[index]["cache"] = "1h" if place < long else "5m"
+        lines.append(native(200 * len(lines), session=number) | {"blocks": sent})
+    return lines
+
+
+@given(steady_applications(), st.sets(st.sampled_from(KEEP_NAMES), min_size=1))
+def test_keeping_what_is_steady_changes_nothing(lines, keeps):
+    assert contents(run(lines, f"client.keep={','.join(keeps)}").trace) == contents(run(lines).trace)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"keep={name}" for name in KEEP_NAMES),
+        *(f"normalize={kind}@system" for kind in ("clock", "version", "id", "unicode")),
+        *(f"normalize={kind}@messages" for kind in ("clock", "whitespace")),
+        "ttl=5m",
+        "long_markers=0",
+        "markers=system,last",
+        "markers=logged",
+    ],
+)
+def test_an_edit_with_nothing_to_fix_changes_nothing(setting):
+    lines = chat_log(conversations=2)
+    assert contents(run(lines, f"client.{setting}").trace) == contents(run(lines).trace)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_what_if_leaves_the_trace_as_it_was(fault):
+    with trace_file(chat_log(fault, conversations=2)) as path:
+        trace = sim.read_trace(path)
+    before = contents(trace), trace.tree.__getstate__()
+    sim.run(
+        trace, sim.Scenario.load(set=[KEEP_ALL, "client.markers=tools,last", "client.ttl=1h", "client.keep_alive=2h"])
+    )
+    assert (contents(trace), trace.tree.__getstate__()) == before
+    with pytest.raises(ValueError, match="read-only"):
+        trace.requests.time_us[0] = 0
+
+
+@pytest.mark.parametrize("fault", ["tool_order", "tool_set", "window", "compaction", "model", "parameter"])
+def test_no_edit_sees_a_later_request(fault):
+    lines = chat_log(fault, conversations=2)
+    assert counters(run(lines[:9], KEEP_ALL)) == counters(run(lines, KEEP_ALL))[:9]
+
+
+@given(native_traces(), policies(), st.sets(st.sampled_from(KEEP_NAMES)))
+def test_an_edited_request_is_one_that_the_provider_accepts(lines, policy, keeps):
+    result = run(lines, *policy, f"client.keep={','.join(keeps)}")
+    for number, cause in enumerate(causes(result)):
+        ttls = [is_long for _, is_long in result.trace.markers_of(number)]
+        assert cause == "rejected" or (len(ttls) <= 4 and ttls == sorted(ttls, reverse=True))
+
+
+def test_a_marker_among_the_tools_stays_there():
+    lines = [with_tools(9 * n, f"ab.{n}", "q") for n in range(3)]
+    assert reads(run(lines, "client.keep=model,tool_order,parameters,history")) == [0, 1200, 1200]
+
+
+@pytest.mark.parametrize(
+    ("keep", "logged_tools", "sent_tools"),
+    [
+        ("tool_order", ["ac!b!", "bc!a!"], ["ac!b!", "ac!b!"]),
+        ("tool_order", ["ab!c", "b!ca"], ["ab!c", "ab!c"]),  # the marker went with its tool
+        ("tool_order", ["a.bc", "cba."], ["a.bc", "abc."]),
+        ("tool_order", ["abc", "c!b.a"], ["abc", "a!b.c"]),
+        ("tool_order", ["ab.", "cb.", "ba."], ["ab.", "cb.", "ab."]),
+        ("tools", ["ab.", "ca.", "b."], ["ab.", "abc.", "abc."]),
+        ("tools", ["a.bc", "a.bd"], ["a.bc", "a.bcd"]),
+        ("tools", ["ab.", "cd.", "c."], ["ab.", "cd.", "cd."]),  # nothing in common, so it starts afresh
+        ("tools", ["abcdefghij.", "a."], ["abcdefghij.", "abcdefghij."]),
+        ("tools", ["abcdefghijk.", "a."], ["abcdefghijk.", "a."]),  # past twice one tool and 8 more
+    ],
+)
+def test_tools_are_kept_with_their_markers_and_ttls(keep, logged_tools, sent_tools):
+    lines = [with_tools(9 * n, tools, "q.") for n, tools in enumerate(logged_tools)]
+    assert spelled(lines, f"client.keep={keep}") == [f"{tools}q." for tools in sent_tools]
+
+
+def test_each_route_and_cache_gathers_its_own_tools():
+    others = [{"route": "other"}, {"scope": "other"}, {}]
+    lines = [with_tools(0, "ab."), *(with_tools(9 + n, "ac.", **fields) for n, fields in enumerate(others))]
+    assert spelled(lines, "client.keep=tools") == ["ab.", "ac.", "ac.", "abc."]
+
+
+@pytest.mark.parametrize(
+    ("logged_prompts", "sent"),
+    [
+        (["sab.", "sbc.", "scd."], "sabcd."),
+        (["sabcd.", "sx.de."], "sabcdx.e."),  # a summary
+        (["sabcd.", "sx!d."], "sabcd!x."),  # its marker goes to the block that was kept
+        (["sabcde.", "sef."], "sef."),  # it would more than double
+        (["sabcd.", "sde."], "sabcde."),  # it just doubles
+        (["sab.", "sxy."], "sxy."),  # an edit, not a cut
+        (["sabc.", "sab."], "sab."),
+    ],
+)
+def test_history_is_put_back(logged_prompts, sent):
+    lines = [native(9 * n, session="s") | {"blocks": blocks(prompt)} for n, prompt in enumerate(logged_prompts)]
+    assert spelled(lines, "client.keep=history")[-1] == sent
+
+
+def test_a_changed_system_prompt_or_a_new_question_is_not_history():
+    def sent(first, second):
+        lines = [native(0, session="s") | {"blocks": first}, native(9, session="s") | {"blocks": second}]
+        return spelled(lines, "client.keep=history")[-1]
+
+    assert sent(blocks("s", "system") + blocks("abc."), blocks("t", "system") + blocks("bc.")) == "tbc."
+    assert sent(blocks("sabc."), blocks("saq.")) == "saq."
+
+
+def test_an_edit_changes_the_size_by_the_blocks_that_it_adds():
+    lines = [with_tools(0, "ab."), with_tools(9, "ac.", prompt_tokens=1250)]
+    assert counters(run(lines, "client.keep=tools"))[1] == (1200, 600, 50)
+
+
+def test_a_marker_that_opens_the_messages_outlives_a_change_of_parameters():
+    def call(time, **body):
+        messages = [user({"cachePoint": {"type": "default"}}, block(words("q", 9)))]
+        return logged(time, system=[block(words("s", 2000))], messages=messages, **body) | {"session": "s"}
+
+    first, second = counters(run([call(0, betas=["a"]), call(9, betas=["b"])], "client.keep=parameters"))
+    assert second[0] == first[1] > 0 or second[1] == first[1] > 0
+
+
+def test_an_edit_covers_only_the_requests_of_its_policy():
+    lines = [
+        with_tools(9 * n + offset, tools, route=route, scope=route)
+        for n, tools in enumerate(("abc.", "cba."))
+        for offset, route in enumerate("xy")
+    ]
+    with trace_file(lines) as path:
+        what_if = WhatIf(sim.read_trace(path), sim.Scenario())
+    for section, expected in (("routes.x", [1800, 0]), ("routes.y", [0, 1800]), ("client", [1800, 1800])):
+        simulation = what_if.simulate(sim.Scenario.load(set=[f"{section}.keep=tool_order"]))
+        assert simulation.ledger.read[2:].tolist() == expected
+    for route, expected in (("x", [1800, 0]), ("y", [0, 1800])):
+        simulation = what_if.simulate(sim.Scenario.load(set=[f"routes.{route}.ttl=1h"]))
+        assert simulation.ledger.written_long[:2].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "sent"),
+    [
+        ("a!bc.d", ["markers=1,2,last"], "a!b.cd."),
+        ("ab!cd", ["markers=last,1"], "a!bcd!"),
+        ("abcd", ["markers=-2"], "abc.d"),
+        ("a.b.c.d", ["long_markers=2"], "a!b!c.d"),
+        ("a!b!c!d", ["long_markers=0"], "a.b.c.d"),
+        ("abcd", ["markers=tools,2,last", "long_markers=2"], "ab!cd."),  # a place that it lacks still counts
+        ("abcd", ["markers=last,1", "long_markers=1"], "a!bcd!"),  # a short TTL cannot come before a long one
+        ("a!b.cd", ["ttl=5m"], "a.b.cd"),
+    ],
+)
+def test_markers_and_their_ttls(prompt, settings, sent):
+    assert spelled([native(0) | {"blocks": blocks(prompt)}], *(f"client.{setting}" for setting in settings)) == [sent]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fields", "setting", "mended"),
+    [
+        ("a.b.c.d.e.", {}, "markers=last", True),
+        ("a.b.c.d.e.", {}, "ttl=1h", False),
+        ("a.bc!", {}, "ttl=1h", True),
+        ("a.bc!", {}, "long_markers=1", True),
+        ("abc.", {"refused": "unknown_ttl"}, "ttl=5m", True),
+        ("abc.", {"refused": "misplaced_marker"}, "markers=last", True),
+        ("abc.", {"refused": "logged_error"}, "markers=1", False),
+        ("abc.", {"refused": "bad_prewarm"}, "markers=1", False),
+    ],
+)
+def test_an_edit_mends_only_the_refusals_that_are_its_own(prompt, fields, setting, mended):
+    assert (
+        causes(run([native(0, **fields) | {"blocks": blocks(prompt)}], f"client.{setting}")) != ["rejected"]
+    ) == mended
+
+
+def test_a_ttl_goes_only_to_the_models_that_offer_it():
+    lines = [native(n, ("a", 5000, "5m"), model=model) for n, model in enumerate((SONNET, "gpt-4o", "gpt-4o"))]
+    result = run(lines, "client.ttl=1h")
+    assert [result.trace.markers_of(n) for n in range(3)] == [[(1, True)], [(1, False)], [(1, False)]]
+    assert "A TTL of 1h is not offered to 2 requests." in assumed(result)
+    assert "not offered" not in assumed(run(lines[:1], "client.ttl=1h"))
+    assert run(lines[1:], "client.long_markers=1", "client.markers=1,2,3,4,5").trace.markers_of(0) == [(1, False)]
+
+
+@pytest.mark.parametrize(
+    ("edit", "moved"), [("clock@messages", 2), ("clock@messages[1]", 1), ("clock@messages[0],clock@messages[1]", 2)]
+)
+def test_text_is_taken_from_the_messages_that_are_named(edit, moved):
+    def plain_tokens(times, setting):
+        messages = [user(block(f"At {time}, {words(0, 1500)}", n == 1)) for n, time in enumerate(times)]
+        return counters(run([logged(0, messages=messages)], f"client.normalize={setting}"))[0][2]
+
+    tail = plain_tokens(["noon", "noon"], edit)
+    each = plain_tokens(["09:00:00", "noon"], "clock@messages") - tail
+    assert each > 0
+    assert plain_tokens(["09:00:00", "10:00:00"], edit) - tail == pytest.approx(moved * each, abs=1)
+
+
+def test_text_is_taken_from_one_tool_and_never_from_its_name():
+    def prefixes(setting, described="09:00", named="t"):
+        tools = [tool("a"), {"name": named, "description": f"As of {described}", "input_schema": {}} | MARK_1H]
+        return contents(run([logged(0, tools=tools, messages=[user(block("Hi") | MARK)])], setting).trace)[1]
+
+    assert prefixes("client.normalize=clock@tools[1]") == prefixes("client.normalize=clock@tools[1]", "10:00")
+    assert prefixes("client.normalize=clock@tools[0]") != prefixes("client.normalize=clock@tools[0]", "10:00")
+    assert prefixes("client.normalize=id@tools", named="t1234") != prefixes("client.normalize=id@tools", named="t5678")
+
+
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("markers", "tools,system,2,turn,-3,last"),
+        ("markers", "none"),
+        ("keep", "history,model"),
+        ("normalize", "clock@system[0],key_order@tools,edit@messages[2][14:-900],edit@system[3:]"),
+    ],
+)
+def test_a_setting_is_written_as_it_was_read_and_can_be_an_array(key, text, tmp_path):
+    (tmp_path / "s.toml").write_text(f"[client]\n{key} = {text.split(',')}\n")
+    client = sim.Scenario.load(set=[f"client.{key}={text.upper().replace(',', ', ')}"]).client
+    assert str(getattr(client, key)) == text
+    assert sim.Scenario.load(tmp_path / "s.toml").client == client
+
+
+def test_edits_say_what_to_change():
+    def said(*settings):
+        return [edit.instruction for edit in sim.Scenario.load(set=settings).client.edits()]
+
+    assert said("client.markers=none") == ["Remove cache_control."]
+    assert said("client.markers=2,-2,last", "client.long_markers=2") == [
+        "Put cache_control only on block 2 (counting from 1), and on block 2 from the end, and on the last block.",
+        "Give the first 2 markers the long ttl, and the rest the short one.",
+    ]
+    assert said("client.long_markers=1") == ["Give the first marker the long ttl, and the rest the short one."]
+    assert said("client.long_markers=0") == ["Give every marker the short ttl."]
+    assert Places.parse("1,last")[1].number == -1
