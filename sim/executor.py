@@ -118,6 +118,8 @@ def _process_pool(size: int, pickled_shared: bytes) -> Iterator["loky.ProcessPoo
         pool.submit(os.getpid)  # the first task starts every worker
         return pool
 
+    # loky replaces a worker that has grown by 300 MB, as one that replays a large trace does. No task is lost.
+    warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while some jobs", UserWarning)
     # On a thread of its own, where no signal handler can interrupt and leave a worker half started.
     with concurrent.futures.ThreadPoolExecutor(1) as starter:
         starting = starter.submit(start)

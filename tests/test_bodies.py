@@ -4,6 +4,7 @@ import base64
 import json
 import struct
 
+import msgspec
 import pytest
 from support import (
     MARK,
@@ -19,6 +20,10 @@ from support import (
     text,
     user,
 )
+
+from sim.prompt.bodies.body import Body
+from sim.prompt.bodies.encoder import BodyEncoder
+from sim.scenario import Scenario
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}, "b": {"type": "string"}}}
 TOOL = {"name": "find", "description": "t" * 7000, "input_schema": SCHEMA}
@@ -238,3 +243,22 @@ def test_remembered_messages_give_the_same_prompt_as_fresh_ones(monkeypatch):
     remembered = run(lines).requests()
     monkeypatch.setattr("sim.prompt.bodies.pieces._REMEMBERED_BLOCKS", 0)
     assert run(lines).requests() == remembered
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        user(text("m"), text("n", **MARK)),
+        user(text("m", **MARK_1H), text("n", **MARK)),
+        user(outcome(1, content=[text("r", **MARK)])),
+        user(outcome(1, content=[text("r", **MARK)], **MARK)),
+        user(text("m", **MARK)) | {"labels": [{"name": "a", **MARK}]},
+    ],
+)
+def test_a_message_whose_marker_has_moved_on_reads_as_if_it_were_new(message):
+    moved_on = json.loads("".join(json.dumps(message).rsplit(f", {json.dumps(MARK)[1:-1]}", 1)))
+    assert moved_on != message
+    model, remembering = Scenario().catalog().model("claude-sonnet-4-6"), BodyEncoder()
+    first, second = (msgspec.json.decode(json.dumps({"messages": [sent]}), type=Body) for sent in (message, moved_on))
+    remembering.encode(first, model)
+    assert remembering.encode(second, model) == BodyEncoder().encode(second, model)

@@ -1,6 +1,7 @@
 """Takes one trace from its requests to its bill, under any of the application's policies."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,8 +69,9 @@ class WhatIf:
     def __init__(self, trace: Trace, scenario: Scenario) -> None:
         self.trace, self._scenario = trace, scenario
         self._evidence: dict[Logs, Evidence] = {}
-        self._with_blocks = functools.lru_cache(_MOST_REMEMBERED)(self._edit_blocks)
-        self._with_markers = functools.lru_cache(_MOST_REMEMBERED)(self._edit_markers)
+        remembered = functools.lru_cache(_MOST_REMEMBERED)
+        self._with_blocks = remembered(functools.partial(_edit_blocks, trace, scenario))
+        self._with_markers = remembered(functools.partial(_edit_markers, self._with_blocks))
 
     def simulate(
         self, scenario: Scenario | None = None, progress: Progress = silent, scheduler: str | None = None
@@ -102,14 +104,18 @@ class WhatIf:
             self._evidence[settings] = weigh_evidence(self.trace, settings, _as_logged)
         return self._evidence[settings]
 
-    def _edit_blocks(self, edits: EditsByRoute) -> tuple[Trace, Rates]:
-        """With its rates, which depend on each prompt's model and size."""
-        trace = with_blocks_edited(self.trace, edits)
-        return trace, rates_for(trace, self._scenario, trace.requests.model, trace.requests.prompt_tokens)
 
-    def _edit_markers(self, block_edits: EditsByRoute, edits: EditsByRoute) -> Trace:
-        trace, _ = self._with_blocks(block_edits)
-        return with_markers_edited(trace, edits)
+def _edit_blocks(trace: Trace, scenario: Scenario, edits: EditsByRoute) -> tuple[Trace, Rates]:
+    """The edited trace and its rates, which depend on each prompt's model and size."""
+    edited = with_blocks_edited(trace, edits)
+    return edited, rates_for(edited, scenario, edited.requests.model, edited.requests.prompt_tokens)
+
+
+def _edit_markers(
+    with_blocks: Callable[[EditsByRoute], tuple[Trace, Rates]], block_edits: EditsByRoute, edits: EditsByRoute
+) -> Trace:
+    trace, _ = with_blocks(block_edits)
+    return with_markers_edited(trace, edits)
 
 
 def _as_logged(trace: Trace, evidence: Evidence) -> tuple[Int32s, Uint8s]:

@@ -24,7 +24,7 @@ class Client:
     ) -> None:
         self._env, self._connection, self._policies = env, connection, policies.by_route
         pings = any(policy.keep_alive for policy in policies.in_use())
-        self._keep_alive = KeepAlive(env, tree, self._ping) if pings else None
+        self._keep_alive = KeepAlive(env, tree) if pings else None
         self._warms_up = any(policy.prewarm for policy in policies.in_use())
         self._head_lapses_us: dict[int, int] = {}  # by node, as far as the application can tell
 
@@ -39,7 +39,7 @@ class Client:
                 self._keep_alive.note_sent(number, prompt.tip)
                 if policy.keep_alive:
                     prefix = head(request) if policy.ping == "head" else last_prefix(request)
-                    self._keep_alive.keep(number, request, prefix, now_us, policy.keep_alive.micros)
+                    self._keep_alive.keep(number, request, prefix, now_us, policy.keep_alive.micros, self._ping)
         if response := self._response_to_wait_for(number, policy, now_us):
             self._env.process(self._hold(number, policy, response))
         else:

@@ -36,14 +36,17 @@ class Kept(Struct, gc=False):
     pings_left: int
 
 
+Ping = Callable[[Kept], None]
+
+
 class KeepAlive:
     """Prefixes with the same interval between pings fall due in the order that they came, so one process serves them.
 
     A process for each prefix would do the same, but most are sent again before their first ping.
     """
 
-    def __init__(self, env: simpy.Environment, tree: _core.PrefixTree, ping: Callable[[Kept], None]) -> None:
-        self._env, self._ping = env, ping
+    def __init__(self, env: simpy.Environment, tree: _core.PrefixTree) -> None:
+        self._env = env
         self._sent = _core.SentPrompts(tree)
         self._queues: dict[int, deque[Kept]] = {}  # by interval, while their processes run
         self._most_pings = 0  # those sent, and all that may yet be for the prefixes in the queues
@@ -52,8 +55,11 @@ class KeepAlive:
         """A request with a marker renews every prefix of its prompt, so their pings stop."""
         self._sent.add(number, tip)
 
-    def keep(self, number: int, request: Request, prefix: Prefix, now_us: int, give_up_us: int) -> None:
-        """Of the request that was just sent. Raises TooManyPingsError."""
+    def keep(self, number: int, request: Request, prefix: Prefix, now_us: int, give_up_us: int, ping: Ping) -> None:
+        """Keep a prefix of the request that was just sent alive. Raises TooManyPingsError.
+
+        Only a running process holds `ping`. Kept here, it would make a cycle that holds the cache after its replay.
+        """
         every_us = max(prefix.ttl_us - min(_MARGIN_US, prefix.ttl_us // 10), 1)
         pings = give_up_us // every_us
         if not pings or not prefix.is_worth_sending:
@@ -63,10 +69,10 @@ class KeepAlive:
             raise TooManyPingsError
         if every_us not in self._queues:
             self._queues[every_us] = deque()
-            self._env.process(self._ping_when_due(every_us))
+            self._env.process(self._ping_when_due(every_us, ping))
         self._queues[every_us].append(Kept(number, request, prefix, now_us + every_us, pings))
 
-    def _ping_when_due(self, every_us: int) -> ProcessGenerator:
+    def _ping_when_due(self, every_us: int, ping: Ping) -> ProcessGenerator:
         env, queue = self._env, self._queues[every_us]
         while queue:
             kept = queue[0]
@@ -77,7 +83,7 @@ class KeepAlive:
                 if env.peek() == env.now:
                     yield env.timeout(0)  # a request of the same instant goes first, and may make the ping needless
             else:
-                self._ping(queue.popleft())
+                ping(queue.popleft())
                 kept.due_us += every_us
                 kept.pings_left -= 1
                 if kept.pings_left:
