@@ -142,6 +142,7 @@ EXTENDS = {"native_version": 2, "prompt_tokens": 2100, "extends": {"id": "x", "b
         ({"extends": {"id": "x", "blocks": 1, "cache": {"2": "5m"}}}, "extends.cache: expected the numbers"),
         ({"extends": {"id": "x", "blocks": 1, "cache": {"1": "2h"}}}, "extends.cache: expected 5m or 1h"),
         ({"extends": {"id": "y", "blocks": 1}, "id": "y"}, "extends: .* is missing"),
+        ({"id": "x"}, "id: another line has this id and a different prompt"),
         ({"prompt_tokens": None}, "prompt_tokens: is missing"),
         ({"native_version": 3}, "native_version: 3 is from a later release"),
     ],

@@ -14,6 +14,7 @@ from sim.prompt.blocks import PackedPrompt
 from sim.rules import Model
 from sim.trace.calls import Calls, Hashes
 
+_NAMESAKE = "another line has this id and a different prompt"
 _MISFIT = "that line has fewer blocks, or is of another model or workspace"
 _MISSING = (
     "the line that holds the start of this prompt is missing. Read the whole file that this line came from, "
@@ -40,6 +41,7 @@ class Forest:
         self._waiting: defaultdict[str, list[_Arrival]] = defaultdict(list)
         self._late_tips: dict[int, int] = {}  # by row
         self._misfits: list[int] = []  # rows that cannot extend the prompt that they name
+        self._namesakes: list[int] = []  # rows whose name another prompt has
 
     def root(self, model: Model, scope: int, block_tokens: int = 0) -> int:
         """The empty prompt of a cache."""
@@ -101,10 +103,15 @@ class Forest:
     def fill_in_late_tips(self, columns: dict[str, NDArray[Any]], file_names: list[str]) -> None:
         """Of the prompts that had to wait. Raises InputError if any could not be inserted."""
         missing = [arrival.row for arrivals in self._waiting.values() for arrival in arrivals]
-        for rows, problem in ((self._misfits, _MISFIT), (missing, _MISSING)):
+        faults = (
+            ("id", self._namesakes, _NAMESAKE),
+            ("extends", self._misfits, _MISFIT),
+            ("extends", missing, _MISSING),
+        )
+        for field, rows, problem in faults:
             if rows:
                 file, line = columns["file"][min(rows)], columns["line"][min(rows)]
-                raise FieldError("extends", problem).at(file_names[file], line)
+                raise FieldError(field, problem).at(file_names[file], line)
         if self._late_tips:
             columns["tip"] = columns["tip"].copy()
             columns["tip"][list(self._late_tips)] = list(self._late_tips.values())
@@ -128,8 +135,8 @@ class Forest:
             tip = int(tree.insert_hashes([parent], ids, [len(ids)])[0])
         else:
             tip = tree.insert_blocks(parent, prompt.blocks, arrival.time_us)
-        if prompt.name:
-            self._named_tips[prompt.name] = tip
+        if prompt.name and self._named_tips.setdefault(prompt.name, tip) != tip:
+            self._namesakes.append(arrival.row)
         return tip
 
     def _insert_waiting_for(self, name: str | None) -> None:
