@@ -11,7 +11,7 @@ from support import ROOT, run_bytes
 
 from sim import _core, scenario
 from sim.rules import Engine, Rules
-from sim.synth.workload import Prefix, Route
+from sim.synth.workload import Route, SharedPrefix
 from sim.trace.native.format import Block, Line
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -65,7 +65,7 @@ def test_links_lead_somewhere(page):
         ("cache-rules", Rules.__struct_fields__),
         ("fleets", Engine.__struct_fields__ + _core.POLICIES),
         ("results", _core.CAUSES),
-        ("workloads", Prefix.__struct_fields__ + Route.__struct_fields__),
+        ("workloads", SharedPrefix.__struct_fields__ + Route.__struct_fields__),
         ("trace-formats", Line.__struct_fields__ + Block.__struct_fields__),
     ],
 )

@@ -9,7 +9,7 @@ from random import Random
 
 import msgspec
 
-from sim.synth.workload import Route, Stage, Workload, read_workload
+from sim.synth.workload import RateStage, Route, Workload, read_workload
 from sim.trace.native.format import Block, Line
 from sim.units import Duration
 
@@ -36,12 +36,12 @@ def _starts(route: Route, random: Random) -> Iterator[float]:
         begin += stage.duration
 
 
-def _even_offsets(stage: Stage) -> Iterator[float]:
+def _even_offsets(stage: RateStage) -> Iterator[float]:
     starts = math.ceil(stage.rate * stage.duration - 1e-9)  # rounding must not add one at the stage's very end
     return (index / stage.rate for index in range(starts))
 
 
-def _poisson_offsets(stage: Stage, random: Random) -> Iterator[float]:
+def _poisson_offsets(stage: RateStage, random: Random) -> Iterator[float]:
     offset = 0.0
     while True:
         offset += -math.log(1 - random.random()) / stage.rate

@@ -61,7 +61,7 @@ class _Table(Struct, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class Prefix(_Table, kw_only=True):
+class SharedPrefix(_Table, kw_only=True):
     tokens: Count
     tier: Literal["tools", "system", "messages"] = "system"
     cache: Duration | None = None
@@ -69,7 +69,7 @@ class Prefix(_Table, kw_only=True):
     changes_every: Duration | None = None
 
 
-class Stage(_Table):
+class RateStage(_Table):
     """Conversations start at `rate` a second for `duration`."""
 
     rate: Annotated[float, Meta(ge=0, le=1e6)]
@@ -85,7 +85,7 @@ class Route(_Table, kw_only=True):
     think: Durations = Durations((30, 30))
     cache: Duration | None = None
     start: Duration = Duration(0)
-    stages: list[Stage] = []
+    stages: list[RateStage] = []
     every: Duration | None = None
     count: Positive | None = None
     arrivals: Literal["poisson", "even"] = "poisson"
@@ -96,7 +96,7 @@ class Route(_Table, kw_only=True):
 
 class Workload(_Table):
     routes: dict[str, Route]
-    prefixes: dict[str, Prefix] = {}
+    prefixes: dict[str, SharedPrefix] = {}
     model: str | None = None
     seed: int = 0
 
@@ -105,7 +105,7 @@ def read_workload(path: str | os.PathLike[str]) -> Workload:
     """Reads and checks a workload file. Raises InputError, which names the key at fault."""
     values = read_toml(path)
     try:
-        for section, kind in (("prefixes", Prefix), ("routes", Route)):
+        for section, kind in (("prefixes", SharedPrefix), ("routes", Route)):
             tables = values.get(section)
             if isinstance(tables, dict):
                 for name, table in tables.items():

@@ -80,36 +80,38 @@ def curve(
     trace, scenario = on_engine(traffic, scenario, "sglang", progress, scheduler)  # whose page is one token
     page_tokens = page_size(trace, scenario)
     has_shape = scenario.latency.model or find_shape(scenario.model or "")
-    worth = _Worth(Serving.of(trace, scenario), scenario) if has_shape else None
+    kv_value = _KvValue(Serving.of(trace, scenario), scenario) if has_shape else None
     progress("Finding reuses", 0, 0)
     paths, times, sent = prompt_paths(trace, page_tokens), trace.requests.time_us.copy(), trace.sent_tokens()
     of_trace = [*trace.assumptions, *describe_counts(trace, sent > 0, billed=False)]
     del trace  # its tree is most of the memory
     reuses = Reuses(paths, page_tokens, times, sent, _warm_requests(times, warmup))
-    if not worth and any(size.in_bytes for size in sizes):
+    if not kv_value and any(size.in_bytes for size in sizes):
         raise InputError("--capacity: a size in bytes needs a --model of known shape, such as llama-3.1-8b")
 
     def at_capacity(policy: str, tokens: int) -> AtCapacity:
         progress(f"Replaying {policy}", 0, 0)
         pages = tokens // page_tokens
-        if policy == "lru" and not worth:
+        if policy == "lru" and not kv_value:
             hit_tokens = int(reuses.lru_hits(pages))
             return AtCapacity(policy, tokens, reuses.rate(hit_tokens), hit_tokens)
         hits = reuses.by_request(policy, pages)
         point = AtCapacity(policy, tokens, reuses.rate(hits.sum()), int(hits.sum()))
-        return worth.added(point, reuses.prompt, hits) if worth else point
+        return kv_value.added(point, reuses.prompt, hits) if kv_value else point
 
     def at_ttl(seconds: float) -> AtTtl:
-        (hits, mean), peak = by_ttl[seconds], reuses.peak_tokens(seconds)
-        return AtTtl(seconds, reuses.rate(hits), hits, mean, peak, worth.gib(peak) if worth else None)
+        hits, mean = by_ttl[seconds]
+        peak = reuses.peak_tokens(seconds)
+        return AtTtl(seconds, reuses.rate(hits), hits, mean, peak, kv_value.gib(peak) if kv_value else None)
 
     most, span_s = reuses.least_for(1), reuses.span_us / MICROS
     fine = np.unique(np.geomspace(1, max(most, 1), 8 * _FINE_POINTS).round().astype(np.int64))
-    chosen = [worth.tokens(size) if worth else int(size) for size in sizes] or _round_sizes(most * page_tokens)
+    chosen = [kv_value.tokens(size) if kv_value else int(size) for size in sizes] or _round_sizes(most * page_tokens)
     fine_ttls = np.geomspace(1, max(span_s * 1.01, 10), _FINE_POINTS).tolist()
     listed_ttls = list(map(float, lives or _TTLS_S[: bisect_right(_TTLS_S, span_s) + 1]))
     by_ttl = dict(zip(fine_ttls + listed_ttls, reuses.at_ttls(fine_ttls + listed_ttls), strict=True))
-    shown_sizes = fine[fine * 1000 >= most][::-4][::-1]
+    plotted = fine[fine * 1000 >= most]  # the last three decades
+    shown_sizes = plotted[(len(plotted) - 1) % 4 :: 4]  # every fourth, ending with the largest
     return Curve(
         requests=len(reuses.prompt),
         prompt_tokens=reuses.prompt_tokens,
@@ -130,15 +132,15 @@ def curve(
             if reuses.first
             else "It starts cold, and every request counts (see --warmup).",
             *(
-                worth.assumptions
-                if worth
+                kv_value.assumptions
+                if kv_value
                 else ["For GiB and GPU time, give a --model of known shape or a config.json."]
             ),
         ],
     )
 
 
-class _Worth:
+class _KvValue:
     """Tokens as bytes and as GPU time, for a model of known shape."""
 
     def __init__(self, serving: Serving, scenario: Scenario) -> None:

@@ -1,4 +1,8 @@
-"""A trace's reuses, arranged so that the hits at any LRU size or TTL are a look-up."""
+"""A trace's reuses, arranged so that the hits at any LRU size or TTL are a look-up.
+
+A reuse of `pages` at a stack `distance` hits nothing in a cache of `distance` pages, and one more page for each page
+beyond that, until all of them hit. So the LRU curve is a sum of ramps, and sums over their two ends give any point.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -40,23 +44,27 @@ class Reuses:
         start, end = (bisect_left(found["request"], request) for request in (first, len(times)))
         self._counted, self.distinct_pages = found[start:end], int(found["pages"][end:].sum())
 
-        # Each reuse is a ramp in the LRU curve. One that ends in a short block overshoots at its top.
-        feet, tops, *short = self._reuses.ramps()
-        self._feet, self._tops, self._overshoots = _Sums(feet), _Sums(tops), _Sums(*short)
-        self._most = int(tops.max(initial=0))
+        # A ramp counts whole pages, so one whose last page is not full overshoots at its top.
+        feet, tops, short_tops, shortfalls = self._reuses.ramps()
+        self._feet, self._tops, self._overshoots = _Sums(feet), _Sums(tops), _Sums(short_tops, shortfalls)
+        self._most_pages = int(tops.max(initial=0))  # that are of any use
 
     def rate(self, hit_tokens: Any) -> float:
         return ratio(hit_tokens, self.prompt_tokens) or 0.0
 
     def lru_hits(self, pages: Any) -> Any:
-        pages = np.minimum(pages, self._most)
-        (begun, feet), (ended, tops) = self._feet.below(pages), self._tops.below(pages)
-        return ((begun - ended) * pages - feet + tops) * self.page_tokens - self._overshoots.below(pages + 1)[1]
+        """The tokens that hit in a cache of this size, or of each of these sizes."""
+        pages = np.minimum(pages, self._most_pages)
+        begun, sum_of_feet = self._feet.below(pages)
+        ended, sum_of_tops = self._tops.below(pages)
+        _, overshoot_tokens = self._overshoots.below(pages + 1)
+        hit_pages = (begun * pages - sum_of_feet) - (ended * pages - sum_of_tops)
+        return hit_pages * self.page_tokens - overshoot_tokens
 
     def least_for(self, share: float) -> int:
         """The fewest pages with which LRU reaches this share of the ceiling."""
-        wanted = share * self.lru_hits(self._most)
-        return bisect_left(range(self._most), True, key=lambda pages: bool(self.lru_hits(pages) >= wanted))
+        wanted = share * self.lru_hits(self._most_pages)
+        return bisect_left(range(self._most_pages), True, key=lambda pages: bool(self.lru_hits(pages) >= wanted))
 
     def knee(self, sizes: Ints) -> int:
         """The size that is farthest above the line from nothing to 99% of the ceiling."""
@@ -67,20 +75,21 @@ class Reuses:
     def at_ttls(self, seconds: Sequence[float]) -> list[tuple[int, float]]:
         """The tokens that hit, and the mean held."""
         ascending = sorted(seconds)
-        found = dict(
-            zip(ascending, self._reuses.at_ttls([round(ttl * MICROS) for ttl in ascending]).tolist(), strict=True)
-        )
-        return [(found[ttl][0], found[ttl][1] * self.page_tokens / max(self.span_us, 1)) for ttl in seconds]
+        found = self._reuses.at_ttls([round(ttl * MICROS) for ttl in ascending])
+        hit_tokens = found["hit_tokens"].tolist()
+        mean_tokens = (found["page_micros"] * self.page_tokens / max(self.span_us, 1)).tolist()
+        by_ttl = dict(zip(ascending, zip(hit_tokens, mean_tokens, strict=True), strict=True))
+        return [by_ttl[ttl] for ttl in seconds]
 
     def peak_tokens(self, seconds: float) -> int:
         return self._reuses.peak_pages(round(seconds * MICROS)) * self.page_tokens
 
     def by_request(self, policy: str, pages: int) -> Ints:
+        """The tokens that each counted request hits."""
         if policy == "lru":
             reads = self._counted
-            hits = np.bincount(
-                reads["request"], (pages - reads["distance"]).clip(0, reads["pages"]), self.first + len(self.prompt)
-            )
+            hit_pages = (pages - reads["distance"]).clip(0, reads["pages"])
+            hits = np.bincount(reads["request"], hit_pages, self.first + len(self.prompt))
         else:
             hits = self._paths.hit_pages(policy, pages).astype(float)
         return np.minimum(hits[self.first :].astype(np.int64) * self.page_tokens, self.prompt)

@@ -61,7 +61,7 @@ def plan(
     targets = [*_targets("ttft", ttft, "--ttft"), *_targets("inter_token", inter_token, "--itl")]
     if not targets:
         raise InputError("--ttft: expected a target such as p90=1s")
-    trace, scenario = on_engine(traffic, scenario, "vllm", progress)
+    trace, scenario = on_engine(traffic, scenario, "vllm", progress, scheduler)
     serving = Serving.of(trace, scenario)
     problem = Problem(traffic=Traffic.of(trace, scenario), serving=serving, scenario=scenario, targets=targets)
     kinds, left_out = kinds_of_replica(problem, gpus, max_gpus)
