@@ -4,9 +4,10 @@ import pytest
 from genai_prices import Usage, calc_price
 from hypothesis import given
 from hypothesis import strategies as st
-from support import assumed, logged, native, run, text, user
+from support import SONNET, assumed, counters, logged, native, run, text, user
 
 import sim
+from sim.hosted.price_list import PRICE_LIST
 
 MODELS = ["claude-sonnet-4-6", "claude-sonnet-4-5", "claude-opus-4-6", "claude-haiku-5-5", "claude-fable-5-1"]
 TWO_CALLS = [native(time, ("S", 50_000, "5m"), (time, 500), output_tokens=800) for time in (0, 60)]
@@ -93,3 +94,120 @@ def test_a_miss_costs_what_was_paid_beyond_a_read():
     expired = run(lines).summary.causes["expired"]
     assert (expired.requests, expired.tokens) == (1, 10_000)
     assert expired.cost == pytest.approx((4000 * 5.7 + 6000 * 3.45) / 1e6)
+
+
+def costs(lines, *settings, **options):
+    return run(lines, *settings, **options).ledger.cost().tolist()
+
+
+def price_notes(lines, *settings, **options):
+    return run(lines, *settings, **options).ledger.rates.assumptions
+
+
+def served_as(time, **usage):
+    return native(time, (time, 100_000), usage={"input_tokens": 100_000} | usage)
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "times", "dollars"),
+    [
+        (SONNET, {}, ["2026-03-12T00:00:00", "2026-03-12T23:59:59", "2026-03-13T00:00:00"], [6, 6, 3]),
+        ("deepseek-r1", {}, [f"2026-03-12T00:{time}" for time in ("00:00", "29:59", "30:00")], [0.135, 0.135, 0.55]),
+        ("gpt-4o", {"service_tier": "priority"}, ["2026-10-11T23:59:59", "2026-10-12T00:00:00"], [2.5, 4.25]),
+        ("gpt-5.6-sol", {"service_tier": "flex"}, ["2026-10-11T23:59:59", "2026-10-12T00:00:00"], [8, 4]),
+    ],
+)
+def test_a_price_changes_within_a_trace_on_the_second(model, usage, times, dollars):
+    """`dollars` are for a million tokens, in a prompt that is past any tier's start."""
+    lines = [native(time, (time, 1_000_000), usage=usage) for time in times]
+    assert costs(lines, "client.markers=none", model=model) == pytest.approx(dollars)
+
+
+def test_a_prompt_pays_the_last_tier_that_it_is_past(tmp_path):
+    (tmp_path / "rules.toml").write_text('[defaults]\nprice_list = "openrouter"\n')
+    lines = [native(n, (n, tokens)) for n, tokens in enumerate((32_000, 32_001, 128_000, 128_001))]
+    ledger = run(lines, model="qwen/qwen3-coder-flash", rules=str(tmp_path / "rules.toml")).ledger
+    assert ledger.rates.input * 1e6 == pytest.approx([0.195, 0.325, 0.325, 0.52])
+
+
+def test_a_tier_that_has_since_been_dropped_still_parts_the_requests_of_its_time():
+    lines = [native(f"2026-03-01T00:00:0{n}", (n, 200_000 + n)) for n in range(2)]
+    assert costs(lines) == pytest.approx([0.6, 1.200006])
+
+
+def test_a_model_that_its_provider_does_not_list_is_priced_by_its_name():
+    assert costs([native(0, ("a", 100_000))], model="mistral-large-2512") == pytest.approx([0.05])
+
+
+def test_the_prices_say_where_they_come_from():
+    listed, as_set = f"Prices are list prices from {PRICE_LIST}", f"Prices of {SONNET} are as set."
+    latest = f"{listed}, the latest, as the times are not dates."
+    input, output = f"prices.{SONNET}.input=1", f"prices.{SONNET}.output=2"
+    assert price_notes(TWO_CALLS) == [latest]
+    assert price_notes([native("2026-03-01", ("a", 9))]) == [f"{listed}, at each request's date."]
+    assert price_notes(TWO_CALLS, input) == price_notes(TWO_CALLS, output) == [latest, as_set]
+    assert price_notes(TWO_CALLS, input, output) == [as_set]
+
+
+def test_the_multipliers_that_were_billed_are_counted():
+    usages = [{"service_tier": "batch"}, *[{"speed": "fast"}] * 2, *[{"inference_geo": "US"}] * 3]
+    lines = [served_as(n, **usage) for n, usage in enumerate([*usages, {"inference_geo": "global"}])]
+    assert costs(lines, model="claude-opus-5") == pytest.approx([0.25, 1, 1, 0.55, 0.55, 0.55, 0.5])
+    assert price_notes(lines, model="claude-opus-5")[1:] == [
+        "Billed as the log shows: 1 request in batches (where hits are best effort), "
+        "2 requests at another speed than standard, 3 requests pinned to a region."
+    ]
+
+
+@pytest.mark.parametrize(("model", "settings"), [(SONNET, []), ("mine", ["input=3", "output=15"])])
+def test_a_speed_with_no_price_costs_the_standard_one_and_says_so(model, settings):
+    result = run([served_as(0, speed="fast")], *(f"prices.{model}.{setting}" for setting in settings), model=model)
+    assert result.summary.cost == pytest.approx(0.3)
+    assert f"No 'fast' price is known for {model}, so the standard one is used" in assumed(result)
+
+
+def test_a_failed_call_to_an_unknown_model_needs_no_price():
+    failed = native(0, ("a", 100_000), model="claude-sonet", refused="logged_error")
+    assert costs([failed, native(9, ("a", 100_000))]) == pytest.approx([0, 0.3])
+
+
+@pytest.mark.parametrize("kind", ["input", "output"])
+def test_half_a_price_is_not_enough_for_an_unknown_model(kind):
+    with pytest.raises(sim.InputError, match="no price is known for the model 'mine'"):
+        run(TWO_CALLS, f"prices.mine.{kind}=3", model="mine")
+
+
+def test_a_provider_with_no_write_counter_bills_what_it_caches_as_input(tmp_path):
+    (tmp_path / "rules.toml").write_text('[models."claude-sonnet-4-5"]\nreports_writes = false\n')
+    prompt = ("a", 4000, "1h"), ("b", 6000, "5m")
+    lines = [native(time, *prompt, model=model) for time in (0, 4000) for model in (SONNET, "claude-sonnet-4-5")]
+    result = run(lines, rules=str(tmp_path / "rules.toml"))
+    assert counters(result) == [(0, 10_000, 0), (0, 0, 10_000)] * 2
+    assert result.ledger.written_long.tolist() == [4000, 0] * 2
+    assert result.ledger.cost() == pytest.approx([0.0465, 0.03] * 2)
+    assert result.summary.causes["expired"].cost == pytest.approx((0.0465 - 0.003) + (0.03 - 0.003))
+
+
+def test_a_refused_request_is_not_billed_and_loses_no_money():
+    lines = [native(0, ("a", 2000), output_tokens=100, refused="bad_prewarm"), native(9, ("b", 1000), output_tokens=10)]
+    summary = run(lines).summary
+    assert (summary.prompt_tokens, summary.output_tokens) == (1000, 10)
+    assert summary.cost == pytest.approx(0.00315)
+    assert summary.causes["rejected"].cost == 0
+
+
+def test_an_output_that_was_not_logged_costs_nothing():
+    lines = [native(0, ("a", 1000), output_tokens=None), native(9, ("b", 1000), output_tokens=10)]
+    assert costs(lines) == pytest.approx([0.003, 0.00315])
+
+
+@pytest.mark.parametrize("tokens", [1, 1000])
+def test_a_miss_that_is_not_written_costs_the_input_price_beyond_a_read(tokens):
+    missed = run([native(time, ("a", tokens, "5m")) for time in (0, 9)]).summary.causes["below_minimum"]
+    assert missed.cost == pytest.approx(tokens * 2.7 / 1e6)
+
+
+def test_routes_are_listed_dearest_first_and_then_by_name():
+    sizes = {"c": 100, "b": 100, None: 100, "d": 200}
+    groups = run([native(n, (n, sizes[route]), route=route) for n, route in enumerate(sizes)]).summary
+    assert [group.route for group in groups.by_model_and_route] == ["d", None, "b", "c"]
