@@ -22,22 +22,32 @@ from support import (
 )
 
 import sim
+from sim.columns import UNKNOWN
+from sim.hosted.client.editing import with_blocks_edited
 from sim.hosted.what_if import WhatIf
-from sim.prompt.edits import KEEPS
+from sim.prompt.edits import KEEPS, Keeps
+from sim.prompt.edits.edit import Edit, Stage, chained
 from sim.prompt.edits.markers import Places
+from sim.prompt.request import Request
+from sim.rules import Catalog
 
 KEEP_NAMES = list(map(str, KEEPS))
 KEEP_ALL = f"client.keep={','.join(KEEP_NAMES)}"
 
 
 def blocks(spelling, tier="messages"):
-    """A letter for each block of 600 tokens, with . after it for a 5m marker and ! for a 1h one."""
+    """A letter for each block of 600 tokens, with . after it for a 5m marker and ! for a 1h one.
+
+    A capital is a hidden block of parameters.
+    """
     found = []
     for letter in spelling:
         if letter in ".!":
             found[-1]["cache"] = "5m" if letter == "." else "1h"
         else:
-            found.append({"id": letter, "tokens": 600, "tier": tier})
+            found.append(
+                {"id": letter, "tokens": 600, "tier": tier} | ({"kind": "parameters"} if letter.isupper() else {})
+            )
     return found
 
 
@@ -96,6 +106,12 @@ def test_an_edit_with_nothing_to_fix_changes_nothing(setting):
     assert contents(run(lines, f"client.{setting}").trace) == contents(run(lines).trace)
 
 
+@pytest.mark.parametrize("setting", [KEEP_ALL, "client.ttl=5m", "client.long_markers=0", "client.markers=system,last"])
+def test_a_trace_with_nothing_to_fix_is_not_copied(setting):
+    trace = run(chat_log(conversations=1, turns=3)).trace
+    assert sim.run(trace, sim.Scenario.load(set=[setting])).trace is trace
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_what_if_leaves_the_trace_as_it_was(fault):
     with trace_file(chat_log(fault, conversations=2)) as path:
@@ -141,6 +157,9 @@ def test_a_marker_among_the_tools_stays_there():
         ("tools", ["ab.", "cd.", "c."], ["ab.", "cd.", "cd."]),  # nothing in common, so it starts afresh
         ("tools", ["abcdefghij.", "a."], ["abcdefghij.", "abcdefghij."]),
         ("tools", ["abcdefghijk.", "a."], ["abcdefghijk.", "a."]),  # past twice one tool and 8 more
+        ("tools", ["abcdefghijkl.", "ab."], ["abcdefghijkl.", "abcdefghijkl."]),
+        ("tools", ["abcdefghijklm.", "ab."], ["abcdefghijklm.", "ab."]),
+        ("tools", ["ab", "a.ab"], ["ab", "a.b"]),  # a tool that was sent twice
     ],
 )
 def test_tools_are_kept_with_their_markers_and_ttls(keep, logged_tools, sent_tools):
@@ -160,6 +179,7 @@ def test_each_route_and_cache_gathers_its_own_tools():
         (["sab.", "sbc.", "scd."], "sabcd."),
         (["sabcd.", "sx.de."], "sabcdx.e."),  # a summary
         (["sabcd.", "sx!d."], "sabcd!x."),  # its marker goes to the block that was kept
+        (["sabcde.", "sxd.d"], "sabcd.ex"),  # and stays there, though the block comes again without one
         (["sabcde.", "sef."], "sef."),  # it would more than double
         (["sabcd.", "sde."], "sabcde."),  # it just doubles
         (["sab.", "sxy."], "sxy."),  # an edit, not a cut
@@ -216,6 +236,8 @@ def test_an_edit_covers_only_the_requests_of_its_policy():
         ("a!bc.d", ["markers=1,2,last"], "a!b.cd."),
         ("ab!cd", ["markers=last,1"], "a!bcd!"),
         ("abcd", ["markers=-2"], "abc.d"),
+        ("a!b!c.d", ["markers=1,2,3,4"], "a!b!c.d."),
+        ("ab.cd", ["markers=1"], "a.bcd"),
         ("a.b.c.d", ["long_markers=2"], "a!b!c.d"),
         ("a!b!c!d", ["long_markers=0"], "a.b.c.d"),
         ("abcd", ["markers=tools,2,last", "long_markers=2"], "ab!cd."),  # a place that it lacks still counts
@@ -307,3 +329,115 @@ def test_edits_say_what_to_change():
     assert said("client.long_markers=1") == ["Give the first marker the long ttl, and the rest the short one."]
     assert said("client.long_markers=0") == ["Give every marker the short ttl."]
     assert Places.parse("1,last")[1].number == -1
+
+
+@pytest.mark.parametrize(("place", "sent"), [("tools", "ab.stqrx"), ("system", "abst.qrx"), ("turn", "abstq.rx")])
+def test_a_marker_goes_to_the_place_that_is_named(place, sent):
+    prompt = blocks("ab", "tools") + blocks("st", "system") + blocks("qrx")
+    prompt[-2]["reply"] = True
+    assert spelled([native(0) | {"blocks": prompt}], f"client.markers={place}") == [sent]
+
+
+@pytest.mark.parametrize("text", ["0", "head", "1234567", ""])
+def test_a_place_that_cannot_be_found_is_refused(text):
+    with pytest.raises(ValueError, match="is not none, tools, system, turn, last or a block's number"):
+        Places.parse(text)
+
+
+def test_a_provider_that_needs_no_markers_caches_without_them():
+    lines = [native(time, ("a", 1280), model="gpt-4o") for time in (0, 9)]
+    assert reads(run(lines, "client.markers=none")) == [0, 1280]
+
+
+def test_a_union_of_lists_has_each_edit_once_in_one_order():
+    first, second = Keeps.parse("tools,model"), Keeps.parse("model,history")
+    assert str(Keeps.union(first, None, second)) == str(Keeps.union(second, first)) == "history,model,tools"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "sent"),
+    [
+        (("stu", "Pqr."), ("stu", "Qqr."), "stuPqr."),
+        (("stu", "P.qr."), ("stu", "Qqr."), "stuPqr."),  # the earlier prompt's marker does not come with its block
+        (("stu", "Pqr."), ("stu", "Q.qr."), "stu.Pqr."),  # a marker on the hidden block falls back to the one before
+        (("stu", "Pqr."), ("stu!", "Q.qr."), "stu!Pqr."),
+        (("stu", "Pqr."), ("st!u", "Q.qr."), "st!u.Pqr."),
+        (("stu", "Pqr."), ("stu", "Q.q.r"), "stu.Pq.r"),
+        (("stu", "Pqr."), ("stu", "Q!q!r."), "stu!Pq!r."),
+        (("stu", "Pq."), ("stu", "P.qr."), "stuP.qr."),
+    ],
+)
+def test_parameters_are_kept_with_the_markers_around_them(first, second, sent):
+    lines = [
+        native(time, session="s") | {"blocks": blocks(system, "system") + blocks(messages)}
+        for time, (system, messages) in ((0, first), (9, second))
+    ]
+    assert spelled(lines, "client.keep=parameters")[1] == sent
+
+
+def test_a_hidden_block_is_not_one_of_the_tools():
+    assert spelled([with_tools(0, "Pab."), with_tools(9, "Qba.")], "client.keep=tool_order") == ["Pab.", "Qab."]
+
+
+def test_tools_that_are_not_in_one_piece_are_left_as_they_are():
+    assert spelled([with_tools(0, "aPb."), with_tools(9, "bPa.")], "client.keep=tool_order") == ["aPb.", "bPa."]
+
+
+def test_a_prompt_with_no_tools_gets_none():
+    assert spelled([with_tools(0, "ab", "q."), with_tools(9, "", "q.")], "client.keep=tools") == ["abq.", "q."]
+
+
+def test_a_ttl_that_no_model_offers_is_refused():
+    with pytest.raises(sim.InputError, match=r"client\.ttl=2h: anthropic offers 5m or 1h"):
+        run([with_tools(0, "ab.")], "client.ttl=2h")
+
+
+@pytest.mark.parametrize("setting", [KEEP_ALL, "client.markers=last", "client.ttl=1h", "client.long_markers=1"])
+def test_a_request_that_has_no_prompt_yet_is_passed_on(setting):
+    request = Request(model=Catalog().model(SONNET))
+    assert chained(sim.Scenario.load(set=[setting]).client.edits())(request) is request
+
+
+def shown_to_an_edit(lines):
+    """The requests that an edit of blocks is handed."""
+    seen = []
+
+    class Watch(Edit):
+        stage, instruction = Stage.BLOCKS, ""
+
+        def start(self):
+            return lambda request: seen.append(request) or request
+
+    with trace_file(lines) as path:
+        with_blocks_edited(sim.read_trace(path), ((UNKNOWN, (Watch(),)),))
+    return seen
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        native(0, ("a", 2000), refused="logged_error"),
+        {"time": 0, "usage": {"input_tokens": 2000}},
+        {"time": 0, "prompt_tokens": 2000, "block_tokens": 500, "hash_ids": [1, 2, 3, 4]},
+    ],
+    ids=["refused", "inferred", "hashes"],
+)
+def test_blocks_are_edited_only_where_the_log_shows_them_and_they_were_served(other):
+    assert [request.prompt.tokens for request in shown_to_an_edit([other, with_tools(9, "ab.")])] == [1200]
+
+
+def test_an_edit_sees_the_markers_of_the_predecessor():
+    prompts = ["sa.", "s!ab.", "sxb."]
+    lines = [native(9 * n, session="s") | {"blocks": blocks(prompt)} for n, prompt in enumerate(prompts)]
+    assert shown_to_an_edit(lines)[2].predecessor.prompt.markers == [(1, True), (3, False)]
+
+
+def test_an_edit_that_cannot_be_made_is_refused_though_another_route_has_none():
+    with pytest.raises(sim.InputError, match="a request has at most 4"):
+        run([with_tools(0, "ab.", route=route) for route in "xy"], "routes.x.markers=1,2,3,4,5")
+
+
+def test_edited_markers_cannot_be_written_to():
+    trace = run([with_tools(0, "ab.")], "client.ttl=1h").trace
+    with pytest.raises(ValueError, match="read-only"):
+        trace.markers["depth"][0] = 1
