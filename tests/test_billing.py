@@ -211,3 +211,9 @@ def test_routes_are_listed_dearest_first_and_then_by_name():
     sizes = {"c": 100, "b": 100, None: 100, "d": 200}
     groups = run([native(n, (n, sizes[route]), route=route) for n, route in enumerate(sizes)]).summary
     assert [group.route for group in groups.by_model_and_route] == ["d", None, "b", "c"]
+
+
+@pytest.mark.parametrize("model", [SONNET, "claude-opus-5"])
+def test_the_requests_of_one_day_are_priced_once(model):
+    lines = [native(f"2026-03-12T{hour:02}:00:00", ("a", 9)) for hour in (0, 12, 23)]
+    assert run(lines, model=model).ledger.rates.tariff.tolist() == [0, 0, 0]

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from sim.prompt.bodies.body import Body
+from sim.prompt.edits import normalize
 from sim.prompt.edits.normalize import Normalize
 from sim.prompt.request import Request
 from sim.rules import Catalog
@@ -66,3 +67,14 @@ def test_an_edit_that_is_read_equals_the_one_that_was_written():
 
 def test_values_that_are_not_text_are_left_as_they_are():
     assert system_after("clock@system", [1_790_000_000, None, "09:00"]) == [1_790_000_000, None, "<clock>"]
+
+
+def test_text_that_comes_again_is_edited_once_until_too_much_is_remembered(monkeypatch):
+    monkeypatch.setattr(normalize, "_REMEMBERED_BYTES", 2 * len('"09:00"'))
+    editor = Normalize.parse("clock@system").start()
+    first, _, remembered, _, forgotten = (
+        editor(request_of(system=time)).body.system for time in ("09:00", "10:00", "09:00", "11:00", "09:00")
+    )
+    assert remembered is first
+    assert forgotten is not first
+    assert forgotten == first

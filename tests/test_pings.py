@@ -39,7 +39,7 @@ def test_a_request_at_the_instant_of_a_ping_makes_it_needless():
 
 
 def test_a_ping_is_not_put_off_by_another_request_of_its_instant():
-    lines = [*calls_at(0), native(270, ("b", 9)), *calls_at(270.000001)]
+    lines = [*calls_at(0), *(native(time, ("b", 9)) for time in (100, 200, 270)), *calls_at(270.000001)]
     assert ping_times(lines, "client.keep_alive=270") == [270, 540.000001]
 
 
