@@ -80,6 +80,16 @@ def usage_table(path: Path, rows: int) -> Path:
     return path
 
 
+def one_conversation(path: Path, calls: int) -> Path:
+    """A CSV of counters in which each call adds 20 tokens to the last."""
+    with path.open("w") as file:
+        print("time,session,input_tokens,cache_read_input_tokens,cache_creation_input_tokens", file=file)
+        print("0,a,4,0,5000", file=file)
+        for call in range(1, calls):
+            print(10 * call, "a", 4, 4980 + 20 * call, 20, sep=",", file=file)
+    return path
+
+
 def transcripts(folder: Path, calls: int) -> list[Path]:
     """The same traffic as Claude Code writes it, with no text: a user line and two lines of reply for each call."""
     folder.mkdir()

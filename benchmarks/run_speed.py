@@ -5,20 +5,24 @@ import tempfile
 from pathlib import Path
 
 from harness import DATA, SIM, measure, report
-from inputs import agent_bodies, repeated_mooncake
+from inputs import agent_bodies, repeated_mooncake, usage_table
 
 
 def main() -> bool:
     met = True
-    cases = [("Mooncake", "times", repeated_mooncake, 50, 600), ("Agent bodies", "MB", agent_bodies, 200, 300)]
+    cases = [
+        ("Usage table", "rows", ".csv", usage_table, 1_000_000, 6, 400),
+        ("Mooncake", "times", ".jsonl", repeated_mooncake, 50, 2, 300),
+        ("Agent bodies", "MB", ".jsonl", agent_bodies, 200, 1.5, 150),
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        for name, unit, make, size, peak_mib in cases:
-            path = make(Path(folder, "small.jsonl"), size // 10)
+        for name, unit, suffix, make, size, yardsticks, peak_mib in cases:
+            path = make(Path(folder, f"small{suffix}"), size // 10)
             small = measure([*SIM, "run", path], [path])
-            path = make(Path(folder, "large.jsonl"), size)
-            large = measure([*SIM, "run", path], [path])
-            report(f"{name}, {size // 10} {unit}", small)
-            met &= report(f"{name}, {size} {unit}", large, 3, peak_mib)
+            path = make(Path(folder, f"large{suffix}"), size)
+            large = measure([*SIM, "run", path], [path], repeats=5)
+            report(f"{name}, {size // 10:,} {unit}", small)
+            met &= report(f"{name}, {size:,} {unit}", large, yardsticks, peak_mib)
             growth = large.cpu_s / small.cpu_s
             print(f"Ten times the input takes {growth:.1f} times as long.")
             met &= growth <= 12
