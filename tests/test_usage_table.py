@@ -1,11 +1,14 @@
 """A table is read a column at a time. Each row must come out as it would on its own."""
 
+import re
+
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import SONNET, run, run_bytes
 
 import sim
+from sim.trace.io.cells import as_count, plain_counts
 
 COUNTERS = {
     "input_tokens": [3, 7000],
@@ -79,3 +82,14 @@ def test_the_first_wrong_row_is_named_whichever_column_it_is_in():
     lines[17_000], lines[17_001], lines[17_002] = f"1,{SONNET},s,3,0,many", f"soon,{SONNET},s,3,0,0", "1,2"
     with pytest.raises(sim.InputError, match="line 17001: cache_write: expected a whole number"):
         run_bytes("\n".join(lines))
+
+
+@given(st.lists(st.text("0123456789,. -", max_size=10) | st.integers(0, 10**9).map(str), max_size=4))
+@example(["1,000", "2"])
+@example(["007", "99999999"])
+def test_a_column_of_plain_counts_reads_as_its_cells_do(cells):
+    counts = plain_counts(cells)
+    if all(re.fullmatch(r"\d{1,8}", cell) for cell in cells) and cells:
+        assert counts.tolist() == [as_count(cell, "") for cell in cells]
+    else:
+        assert counts is None

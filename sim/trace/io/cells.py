@@ -1,12 +1,18 @@
 """Numbers as a table's cells spell them."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from sim.columns import Int64s
 from sim.errors import FieldError, shown
 from sim.units import MAX_TOKENS
 
 # A count is whole, so a separator before three digits groups thousands.
 _WHOLE = re.compile(r"([1-9]\d{0,2}(?:[,.'\N{RIGHT SINGLE QUOTATION MARK}\s]\d{3})+|\d+)(?:[.,]0{1,2})?")
+_PLAIN_COUNTS = re.compile(r"[0-9]{1,8}+(?:,[0-9]{1,8}+)*+")  # eight digits are below MAX_TOKENS
 
 
 def as_count(cell: object, header: str) -> int:
@@ -17,6 +23,18 @@ def as_count(cell: object, header: str) -> int:
     if not whole or (isinstance(cell, float) and cell % 1) or (count := int(re.sub(r"\D", "", whole[1]))) > MAX_TOKENS:
         raise FieldError(header, f"expected a whole number of tokens up to {MAX_TOKENS:,}, got {shown(cell)}")
     return count
+
+
+def plain_counts(cells: Sequence[Any]) -> Int64s | None:
+    """A whole column at once, if each cell is text of a few digits. Otherwise None, and `as_count` takes each."""
+    try:
+        text = ",".join(cells)
+    except TypeError:
+        return None
+    if not _PLAIN_COUNTS.fullmatch(text):
+        return None
+    counts = np.fromstring(text, np.int64, sep=",")
+    return counts if len(counts) == len(cells) else None  # a cell may have a comma of its own
 
 
 def as_seconds(text: str, header: str) -> float:

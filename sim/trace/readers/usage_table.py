@@ -14,7 +14,7 @@ import numpy as np
 from sim.columns import UNKNOWN, Int64s, group_rows
 from sim.errors import FieldError, shown
 from sim.trace.calls import CallBatch, Calls, Names
-from sim.trace.io.cells import as_count, as_seconds
+from sim.trace.io.cells import as_count, as_seconds, plain_counts
 from sim.trace.io.records import Fields
 from sim.trace.io.tables import BATCH_ROWS, Rows
 from sim.trace.readers.base import Context, Reader
@@ -104,7 +104,7 @@ class UsageTableReader(Reader):
     def _batch(self, rows: Rows) -> CallBatch:
         table, names = _Table(rows), Names()
         times = self._times(table)
-        prompt, read, written, written_long = _counters(lambda column: table.parsed(column, self._counts))
+        prompt, read, written, written_long = _counters(lambda column: table.counts(column, self._counts))
         labels = _Parsed(lambda cell: names[str(cell)[:2048]])
         keywords = _Parsed(lambda cell: names[str(cell)[:2048].lower()])
         model = table.parsed("model", labels)
@@ -126,7 +126,7 @@ class UsageTableReader(Reader):
             region=table.parsed("inference_geo", keywords),
             speed=np.array(speeds)[pair],
             batch=tier == names["batch"],
-            output_tokens=table.parsed("output_tokens", self._counts),
+            output_tokens=table.counts("output_tokens", self._counts),
             recorded_prompt=prompt,
             recorded_read=read,
             recorded_written=written,
@@ -174,6 +174,10 @@ class _Table:
                 pairs = zip(self.cells[column], cells, strict=True)
                 cells = [_one_cell(first, second, self.headers[column], header) for first, second in pairs]
             self.cells[column], self.headers[column] = cells, header
+
+    def counts(self, column: str, values: _Parsed) -> Int64s:
+        plain = plain_counts(self.cells.get(column, ()))
+        return self.parsed(column, values) if plain is None else plain
 
     def parsed(self, column: str, values: _Parsed) -> Int64s:
         if column not in self.cells:
