@@ -104,7 +104,8 @@ private:
     using Cut = std::pair<int32_t, int32_t>;     // a stretch, and a token at which one of its blocks ends
     using HeadUse = std::pair<Micros, int32_t>;  // a time and a size
 
-    static int64_t key(int32_t session, int32_t size) { return int64_t{session} << 32 | size; }
+    // A call with no session has a negative one, which cannot be shifted.
+    static int64_t key(int32_t session, int32_t size) { return session * (int64_t{1} << 32) + size; }
     static uint64_t mixed(uint64_t seed, uint64_t value) {
         seed = (seed ^ value) * 0xbf58476d1ce4e5b9;
         seed = (seed ^ seed >> 31) * 0x94d049bb133111eb;
