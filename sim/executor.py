@@ -127,6 +127,14 @@ def _process_pool(size: int, pickled_shared: bytes) -> Iterator["loky.ProcessPoo
             yield starting.result()
         finally:
             starting.result().shutdown(kill_workers=True)
+            _await_queue_feeders()
+
+
+def _await_queue_feeders() -> None:
+    """These daemon threads free a pool's semaphores as they end. One that an exit cuts short is reported as a leak."""
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join(_POLL_S)
 
 
 def _block_terminal_signals() -> None:
