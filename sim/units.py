@@ -9,6 +9,7 @@ from msgspec import Meta
 from sim.errors import InputError, shown
 
 MICROS = 1_000_000
+NANOS = 1_000_000_000
 MAX_TOKENS = 100_000_000  # in one prompt or one reply
 
 # The limits on what a log's fields can hold.

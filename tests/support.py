@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import sim
+from sim.trace.trace import LABELS
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -86,7 +87,7 @@ def contents(trace):
     """All that a trace says of its requests, as values that can be compared."""
     columns = {name: column.tolist() for name, column in trace.requests.columns().items()}
     tips, _ = columns.pop("tip"), columns.pop("first_marker")
-    for label in ("session", "route", "scope", "region", "speed"):
+    for label in LABELS:
         columns[label] = list(map(trace.name, columns[label]))
     blocks = [trace.tree.blocks(tip).tolist() for tip in tips]
     changes = {name: column.tolist() for name, column in trace.changes.columns().items()}

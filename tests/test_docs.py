@@ -66,7 +66,7 @@ def test_links_lead_somewhere(page):
         ("fleets", Engine.__struct_fields__ + _core.POLICIES),
         ("results", _core.CAUSES),
         ("workloads", SharedPrefix.__struct_fields__ + Route.__struct_fields__),
-        ("trace-formats", Line.__struct_fields__ + Block.__struct_fields__),
+        ("native-traces", Line.__struct_fields__ + Block.__struct_fields__),
     ],
 )
 def test_every_key_is_documented(page, names):

@@ -9,12 +9,12 @@ from sim.errors import InputError, shown
 from sim.files import read_toml
 from sim.fleet.routers import ROUTERS
 from sim.fleet.serving import DEFAULT_GPU, Serving
-from sim.fleet.traffic import NANOS, NEVER_NS
+from sim.fleet.traffic import NEVER_NS
 from sim.latency.first_token import OUTPUT_TOKENS_PER_S
 from sim.latency.profile import DeviceProfile, describe, load_profile
 from sim.latency.steps import plain_step_model, step_model
 from sim.scenario import Fleet, Latency, Scenario
-from sim.units import counted
+from sim.units import NANOS, counted
 
 GIB = 2**30
 # For activations and CUDA graphs. It gives the KV capacity that vLLM reports on H100s to within 1%.

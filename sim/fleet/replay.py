@@ -16,8 +16,9 @@ from sim.errors import InputError
 from sim.figures import ratio
 from sim.fleet.hardware import Hardware
 from sim.fleet.routers import ROUTERS
-from sim.fleet.traffic import NANOS, NEVER_NS, Traffic
+from sim.fleet.traffic import NEVER_NS, Traffic
 from sim.progress import Progress, silent
+from sim.units import NANOS
 
 _LONG_WAIT_S = 10
 _LEAST_SAMPLE_GAP_NS = NANOS // 100

@@ -11,9 +11,9 @@ from sim.errors import InputError
 from sim.scenario import Fleet, Scenario
 from sim.trace.pages import deepest_reuses, page_size, sequence_paths
 from sim.trace.trace import Trace
+from sim.units import NANOS
 
 MAX_REQUESTS = 20_000_000
-NANOS = 10**9  # in a second
 NEVER_NS = 2**63 - 1
 
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples, less their whole parts, fill the unit interval evenly

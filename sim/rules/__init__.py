@@ -186,6 +186,10 @@ class Catalog:
         """The model that serves a request whose log names `logged`."""
         return self.named(self._replacement or logged or DEFAULT_MODEL)
 
+    def billed_name(self, asked: str | None, served: str) -> str:
+        """Of a call whose response names a model too."""
+        return asked or served
+
     def named(self, name: str) -> Model:
         if name not in self._models:
             target = self._aliases.get(name.lower(), name).lower()

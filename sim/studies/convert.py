@@ -47,6 +47,7 @@ def to_native(
             session=name(row.session),
             route=name(row.route),
             scope=name(row.scope),
+            cache_key=name(row.cache_key),
             output_tokens=_known(row.output_tokens),
             ttft_s=_seconds(row.recorded_ttft_us),
             answered_s=_seconds(row.answered_us),

@@ -27,13 +27,14 @@ from sim.prompt.blocks import Refusal
 from sim.rules import DEFAULT_MODEL, Model
 from sim.scenario import Scenario
 from sim.trace.calls import CallBatch, Calls, Conversation, Hashes, Names, batch_of
+from sim.trace.clocks import align_clocks
 from sim.trace.copies import merge_copies
 from sim.trace.forest import Forest
 from sim.trace.inference import infer_prompts
 from sim.trace.io.times import Time
 from sim.trace.links import link_requests
 from sim.trace.notes import Notes
-from sim.trace.trace import Requests, Trace
+from sim.trace.trace import LABELS, Requests, Trace
 from sim.units import MAX_TOKENS, MICROS, counted
 
 MAX_REQUESTS = 500_000_000  # so that they and their markers can be numbered in 32 bits
@@ -79,7 +80,7 @@ class Builder:
         if isinstance(batch.prompts, Hashes):
             inserted = self._forest.insert_hashes(batch.prompts, calls, models)
         elif batch.prompts:
-            inserted = self._forest.insert(batch.prompts, calls, models, self._count)
+            inserted = self._forest.insert(batch.prompts, self._by_cache_key(calls), models, self._count)
         else:
             inserted = {}
         by_prefix = look_up([model.rules.mechanism == "prefix" for model in models], calls.model) | calls.inferred
@@ -98,7 +99,7 @@ class Builder:
         self._names = Names()
         self._forest.fill_in_late_tips(columns, self._file_names)
         merge_copies(columns)
-        _align_clocks(columns, notes)
+        align_clocks(columns, notes)
         _sort_by_arrival(columns)
         infer_prompts(columns, self._forest, models, names, self._catalog)
         tree, markers = self._forest.tree, self._forest.markers()
@@ -163,7 +164,7 @@ class Builder:
         def number_of_model(model: Model) -> int:
             return self._models.setdefault(model, len(self._models))
 
-        labels = ("session", "route", "scope", "region")
+        labels = [label for label in LABELS if label != "speed"]
         return calls.with_columns(
             model=renumber(calls.model, lambda name: number_of_model(catalog.model(name))),
             logged_model=renumber(
@@ -172,6 +173,15 @@ class Builder:
             speed=renumber(calls.speed, lambda name: UNKNOWN if name == "standard" else self._names[name]),
             **{label: renumber(getattr(calls, label), self._names.__getitem__) for label in labels},
         )
+
+    def _by_cache_key(self, calls: Calls) -> Calls:
+        """With a scope for each cache key, since requests under different keys do not share entries."""
+        if (calls.cache_key == UNKNOWN).all():
+            return calls
+        firsts, pair = group_rows(calls.scope, calls.cache_key)
+        pairs = zip(calls.scope[firsts].tolist(), calls.cache_key[firsts].tolist(), strict=True)
+        scopes = [scope if key == UNKNOWN else self._names[f"{scope}/{key}"] for scope, key in pairs]
+        return calls.with_columns(scope=np.array(scopes)[pair])
 
     def _fix_sizes(self, columns: dict[str, NDArray[Any]], models: list[Model]) -> None:
         """One prefix, one size: that of its first request with a recorded total, or else of its first."""
@@ -190,14 +200,6 @@ class Builder:
         if len(unsized):
             sizes = columns["prompt_tokens"] = columns["prompt_tokens"].copy()
             sizes[unsized] = np.where(totals == UNKNOWN, ends[unsized] + after_blocks, totals)
-
-
-def _align_clocks(columns: dict[str, NDArray[Any]], notes: Notes) -> None:
-    dated, times = columns["dated"], columns["time_us"]
-    if dated.any() and not dated.all():
-        columns["time_us"] = np.where(dated, times, times + times[dated].min() - times[~dated].min())
-        columns["dated"] = compact(np.ones(len(dated), bool))
-        notes.assume(f"{counted(int((~dated).sum()), 'request')} with no date start with the first dated one.")
 
 
 def _sort_by_arrival(columns: dict[str, NDArray[Any]]) -> None:

@@ -12,7 +12,7 @@ from sim.prompt.bodies.body import Body
 from sim.trace.io.times import Time
 from sim.trace.trace import Logged
 from sim.trace.usage import NO_USAGE, Usage
-from sim.units import MICROS
+from sim.units import MICROS, NANOS
 
 Label = str | int | None
 
@@ -32,6 +32,7 @@ class Call(Struct, kw_only=True, gc=False):
     prompt: PackedPrompt | None = None
     model: str | None = None  # as logged
     logged_model: str | None = None  # if the trace was converted under another
+    served_model: str | None = None  # as the response names it
     session: Label = None
     route: Label = None
     scope: Label = None
@@ -44,6 +45,13 @@ class Call(Struct, kw_only=True, gc=False):
     restarts: bool = False  # the conversation was compacted before it
     id: int = 0  # if other files can hold copies of it, a 64-bit hash that they share
     resumes: bool = False  # a session that copies this call carries on the one that made it
+    response_id: str | None = None  # by which a later body can refer to its prompt and reply
+    # Clues to a miss that the rules do not predict.
+    upstream: str | None = None  # the provider, or its region, that a gateway chose
+    client_version: str | None = None
+    miss_reason: str | None = None  # in the provider's own diagnostics
+    cache_key: str | None = None  # OpenAI's prompt_cache_key
+    attribution: int = UNKNOWN  # a 31-bit hash of Claude Code's attribution block
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +119,13 @@ def batch_of(calls: Sequence[Call]) -> CallBatch:
         scope=[names[call.scope] for call in calls],
         region=[names[usage.region] for usage in usages],
         speed=[names[usage.speed] for usage in usages],
+        extras=[names[usage.extras and usage.extras.as_label()] for usage in usages],
+        upstream=[names[call.upstream] for call in calls],
+        client_version=[names[call.client_version] for call in calls],
+        miss_reason=[names[call.miss_reason] for call in calls],
+        cache_key=[names[call.cache_key] for call in calls],
+        attribution=[call.attribution for call in calls],
+        stated_nanodollars=[UNKNOWN if usage.cost is None else round(usage.cost * NANOS) for usage in usages],
         prompt_tokens=_known([prompt.tokens if prompt else None for prompt in prompts]),
         output_tokens=_known([usage.output_tokens for usage in usages]),
         recorded_prompt=_known([usage.prompt_tokens for usage in usages]),

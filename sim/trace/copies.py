@@ -17,6 +17,8 @@ _USAGE = (
     "batch",
     "speed",
     "region",
+    "extras",
+    "stated_nanodollars",
 )
 
 

@@ -17,6 +17,18 @@ from sim.scenario import Scenario
 from sim.units import MICROS
 
 NO_ROUTE = "none"
+LABELS = (
+    "session",
+    "route",
+    "scope",
+    "region",
+    "speed",
+    "extras",
+    "upstream",
+    "client_version",
+    "miss_reason",
+    "cache_key",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,11 +41,18 @@ class Logged(Columns):
     line: Int32s
     model: Int32s  # these two index its `models`
     logged_model: Int32s
-    session: Int32s  # these five index its `names`
+    session: Int32s  # from here to cache_key, the LABELS, which index its `names`
     route: Int32s
     scope: Int32s
     region: Int32s
     speed: Int32s
+    extras: Int32s  # `Extras`, as a label
+    upstream: Int32s  # these five are as in `Call`
+    client_version: Int32s
+    miss_reason: Int32s
+    cache_key: Int32s
+    attribution: Int32s
+    stated_nanodollars: Int64s  # what the biller itself says that it cost
     prompt_tokens: Int32s
     output_tokens: Int32s
     recorded_prompt: Int32s

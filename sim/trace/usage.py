@@ -13,6 +13,32 @@ from sim.units import Name, Tokens
 _PRICED_TIERS = ("flex", "priority", "fast", "ultrafast")
 
 
+class Pass(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """A run of a model inside a call, such as a compaction, that the call's own counters leave out."""
+
+    model: Name | None = None  # if it is not the call's
+    input_tokens: Tokens = 0  # neither read nor written
+    read: Tokens = 0
+    written: Tokens = 0
+    written_long: Tokens = 0
+    output_tokens: Tokens = 0
+
+
+class Extras(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a call is billed for besides its own tokens. Few have any, so a trace holds them among its labels."""
+
+    passes: tuple[Pass, ...] = ()
+    web_searches: Tokens = 0
+    file_searches: Tokens = 0
+
+    def as_label(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @classmethod
+    def of_label(cls, label: str) -> "Extras":
+        return msgspec.json.decode(label, type=cls)
+
+
 class Usage(Struct, frozen=True, kw_only=True, gc=False):
     """None is unknown, not zero."""
 
@@ -25,6 +51,8 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
     batch: bool = False
     speed: str | None = None  # a tier with its own price, such as fast, flex or priority
     region: str | None = None
+    extras: Extras | None = None
+    cost: float | None = None  # in dollars, and only as the biller itself states it
 
 
 NO_USAGE = Usage()

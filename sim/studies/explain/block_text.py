@@ -34,7 +34,7 @@ def read_block_texts(trace: Trace, depths: Mapping[int, set[int]], progress: Pro
         if not logged.body or call.line not in requests_by_line:
             return
         with contextlib.suppress(FieldError):  # as in the body of a call that failed
-            edited = reading.edited(call, logged.body)
+            edited = reading.hashing.edited(call, logged.body)
             assert edited.body
             prompt = BodyEncoder().encode(edited.body, edited.model)
             # A line can hold several calls, and the file can have changed since.

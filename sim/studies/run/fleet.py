@@ -13,13 +13,13 @@ from sim.fleet.costs import FleetCosts, fleet_costs
 from sim.fleet.hardware import Hardware
 from sim.fleet.replay import FleetReplay, Sample, replay_fleet
 from sim.fleet.serving import Serving
-from sim.fleet.traffic import NANOS, Traffic
+from sim.fleet.traffic import Traffic
 from sim.latency.first_token import beyond_range
 from sim.progress import Progress
 from sim.scenario import Cache, Client, Scenario
 from sim.studies.run.rows import describe_counts, request_table
 from sim.trace.trace import Trace
-from sim.units import counted
+from sim.units import NANOS, counted
 
 if TYPE_CHECKING:
     import pyarrow

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from sim.fleet.traffic import NANOS
 from sim.studies.run.fleet import FleetRun
 from sim.studies.run.series import FirstTokens, Period, TokenShares, first_tokens, token_shares
+from sim.units import NANOS
 
 
 class FleetSeries(Struct):

@@ -1,4 +1,4 @@
-"""The lines of a native trace. docs/trace-formats.md describes each field.
+"""The lines of a native trace. docs/native-traces.md describes each field.
 
 Users keep these files, so a field is never removed and never changes its meaning.
 """
@@ -54,6 +54,7 @@ class Line(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     session: Name | int | None = None
     route: Name | int | None = None
     scope: Name | int | None = None
+    cache_key: Name | None = None
     output_tokens: Tokens | None = None
     ttft_s: Seconds | None = None
     usage: LoggedUsage | None = None

@@ -66,7 +66,15 @@ class PromptWriter:
             line.extends = Extends(self._ids[written.latest_through(shared)], depth, earlier_ttls)
         if tree.depth(tip) >= _LEAST_SHARED_BLOCKS:
             # From its content, so that files and processes need not agree on anything to share a name.
-            content = (line.model, line.scope, line.extends, line.blocks, line.block_tokens, line.hash_ids)
+            content = (
+                line.model,
+                line.scope,
+                line.cache_key,
+                line.extends,
+                line.blocks,
+                line.block_tokens,
+                line.hash_ids,
+            )
             line.native_version, line.id = VERSION, xxh3_64_hexdigest(msgspec.json.encode(content))
             written.add(len(self._ids), tip)
             self._ids.append(line.id)

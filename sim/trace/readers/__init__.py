@@ -11,7 +11,7 @@ from sim.trace.readers.litellm import LiteLLMReader
 from sim.trace.readers.mooncake import MooncakeReader
 from sim.trace.readers.native import NativeReader
 from sim.trace.readers.request_log import RequestLogReader
-from sim.trace.readers.usage_table import UsageTableReader
+from sim.trace.readers.tables import TABLE_READERS
 
 # The first to recognise a file reads it.
 READERS: tuple[type[Reader], ...] = (
@@ -25,5 +25,5 @@ READERS: tuple[type[Reader], ...] = (
     BedrockReader,
     ClaudeTraceReader,
     RequestLogReader,
-    UsageTableReader,
+    *TABLE_READERS,
 )

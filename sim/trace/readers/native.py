@@ -52,6 +52,7 @@ class NativeReader(Reader):
             session=request.session,
             route=request.route,
             scope=request.scope,
+            cache_key=request.cache_key,
             usage=usage,
             ttft_s=request.ttft_s,
             answered_s=request.answered_s,
