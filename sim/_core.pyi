@@ -109,7 +109,9 @@ class SentPrompts:
 def find_turns(tree: PrefixTree, requests: Columns, markers: NDArray[np.void], /) -> NDArray[np.int32]:
     """For each request, the one that it continues, or -1."""
 
-def find_changes(tree: PrefixTree, requests: Columns, markers: NDArray[np.void], /) -> NDArray[np.void]:
+def find_changes(
+    tree: PrefixTree, requests: Columns, markers: NDArray[np.void], placement: NDArray[np.int32], /
+) -> NDArray[np.void]:
     """The CHANGE of each request that differs from its predecessor."""
 
 def find_shared_prefixes(tree: PrefixTree, requests: Columns, /) -> NDArray[np.void]:
@@ -206,7 +208,6 @@ class Replay:
         markers: NDArray[np.void],
         *,
         evidence: Columns,
-        survival: float,
         rules: list[CacheRules],
         timings: list[FirstToken],
         readable_delay_us: int,

@@ -16,6 +16,7 @@ UNKNOWN = -1
 
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+Float32s = NDArray[np.float32]
 Ints = NDArray[np.integer[Any]]
 Int32s = NDArray[np.int32]
 Int64s = NDArray[np.int64]

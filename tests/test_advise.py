@@ -170,7 +170,7 @@ def small_applications(draw):
 @given(small_applications())
 @example([native(5000 * n, ("s", 11_000), (n, 600)) for n in range(3)])  # it takes markers, an hour and pings together
 def test_advice_is_within_five_percent_of_the_best_of_every_policy(lines):
-    found, what_if = advise(lines), WhatIf(run(lines).trace, sim.Scenario())
+    found, what_if = advise(lines), WhatIf(run(lines).trace, sim.Scenario(), None)
     placements = [",".join(places) for count in (1, 2, 3) for places in combinations(("1", "2", "-2", "last"), count)]
     pings = [
         [f"client.keep_alive={wait}", f"client.ping={at}"]

@@ -221,7 +221,7 @@ def test_an_edit_covers_only_the_requests_of_its_policy():
         for offset, route in enumerate("xy")
     ]
     with trace_file(lines) as path:
-        what_if = WhatIf(sim.read_trace(path), sim.Scenario())
+        what_if = WhatIf(sim.read_trace(path), sim.Scenario(), None)
     for section, expected in (("routes.x", [1800, 0]), ("routes.y", [0, 1800]), ("client", [1800, 1800])):
         simulation = what_if.simulate(sim.Scenario.load(set=[f"{section}.keep=tool_order"]))
         assert simulation.ledger.read[2:].tolist() == expected

@@ -37,6 +37,7 @@ struct BoundFleet {
         require(served.data()[request].sent == kNotYet, "this request has been sent");
         const RequestLengths& length = lengths.data()[request];
         require(length.prompt_tokens > 0 && length.output_tokens > 0, "a request has a prompt and an output");
+        require(length.warm_tokens >= 0 && length.warm_tokens <= length.prompt_tokens, "only a prompt can be warm");
         const Tokens kv_tokens = Tokens{length.prompt_tokens} + length.output_tokens - 1;  // the last needs no KV
         require(kv_tokens <= config.max_sequence_tokens(), "this request could never end");
         fleet.send(request, replica, now);
@@ -61,7 +62,7 @@ std::unique_ptr<BoundFleet> make_fleet(const BoundPaths& paths, Array<RequestLen
 }
 
 void bind_fleet_records(py::module_& m) {
-    PYBIND11_NUMPY_DTYPE(RequestLengths, prompt_tokens, output_tokens);
+    PYBIND11_NUMPY_DTYPE(RequestLengths, prompt_tokens, output_tokens, warm_tokens);
     PYBIND11_NUMPY_DTYPE(Served, sent, admitted, first_token, end, read, read_from_host, lost, recomputed, replica,
                          preemptions, cause);
     m.attr("REQUEST_LENGTHS") = py::dtype::of<RequestLengths>();

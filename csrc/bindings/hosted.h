@@ -75,23 +75,36 @@ void check_models(const Requests& requests, size_t models) {
     for (int32_t i = 0; i < requests.count; ++i) require(size_t(requests.model[i]) < models, "no such model");
 }
 
-Replay::Log checked_log(const PrefixTree& tree, const py::object& requests, const py::array_t<Marker>& markers,
-                        const py::object& evidence, double survival) {
-    require(survival >= 0 && survival <= 1, "not a share");
-    const Table table(evidence);
-    Replay::Log log;
-    log.requests = checked_requests(tree, requests, markers);
-    require(table.rows() == log.requests.count, "evidence for each request");
-    log.evidence.warm_tokens = table.column<int32_t>("warm_tokens");
-    log.evidence.confirmed_tokens = table.column<int32_t>("confirmed_tokens");
-    log.evidence.gained_from = table.column<int32_t>("gained_from");
-    log.evidence.survival = survival;
-    log.answered_within_us = table.column<Micros>("answered_within_us");
+Evidence checked_evidence(const Table& table) {
+    Evidence evidence;
+    evidence.warm_tokens = table.column<int32_t>("warm_tokens");
+    evidence.expected_read = table.column<int32_t>("expected_read");
+    evidence.expected_cached = table.column<int32_t>("expected_cached");
+    evidence.logged_read = table.column<int32_t>("logged_read");
+    evidence.logged_cached = table.column<int32_t>("logged_cached");
+    evidence.logged_long = table.column<int32_t>("logged_long");
+    evidence.long_depth = table.column<int32_t>("long_depth");
+    evidence.gain_share = table.column<float>("gain_share");
+    evidence.fell_short = table.column<bool>("fell_short");
+    evidence.drops_markers = table.column<bool>("drops_markers");
+    evidence.drops_long_ttl = table.column<bool>("drops_long_ttl");
     for (int32_t i = 0; i < table.rows(); ++i) {
-        const int32_t confirmed = log.evidence.confirmed_tokens[i];
-        require(confirmed >= 0 && log.evidence.gained_from[i] >= confirmed && log.answered_within_us[i] >= 0,
+        const float share = evidence.gain_share[i];
+        require(std::min({evidence.expected_read[i], evidence.expected_cached[i], evidence.logged_read[i],
+                          evidence.logged_cached[i], evidence.logged_long[i] - kUnknown}) >= 0 &&
+                    share >= 0 && share <= 1,
                 "not evidence");
     }
+    return evidence;
+}
+
+Replay::Log checked_log(const PrefixTree& tree, const py::object& requests, const py::array_t<Marker>& markers,
+                        const py::object& evidence) {
+    const Table table(evidence);
+    const Replay::Log log{checked_requests(tree, requests, markers), checked_evidence(table),
+                          table.column<Micros>("answered_within_us")};
+    require(table.rows() == log.requests.count, "evidence for each request");
+    for (int32_t i = 0; i < table.rows(); ++i) require(log.answered_within_us[i] >= 0, "not a delay");
     return log;
 }
 
@@ -111,10 +124,10 @@ struct BoundReplay {
     Replay replay;
 
     BoundReplay(Provider& provider, const py::object& requests, const py::array_t<Marker>& markers,
-                const py::object& evidence, double survival, const std::vector<Rules>& rules,
+                const py::object& evidence, const std::vector<Rules>& rules,
                 const std::vector<BoundFirstToken>& timings, Micros readable_delay_us)
         : kept(py::make_tuple(requests, markers, evidence)),
-          log(checked_log(provider.tree(), requests, markers, evidence, survival)),
+          log(checked_log(provider.tree(), requests, markers, evidence)),
           outcomes(log.requests.count),
           ttft_s(log.requests.count),
           replay(provider, log, served_models(rules, timings), readable_delay_us, outcomes.mutable_data(),
@@ -206,9 +219,9 @@ void bind_hosted(py::module_& m) {
         .def_readonly("is_warm_up", &Race::is_warm_up);
 
     py::class_<BoundReplay>(m, "Replay")
-        .def(py::init<Provider&, const py::object&, const py::array_t<Marker>&, const py::object&, double,
+        .def(py::init<Provider&, const py::object&, const py::array_t<Marker>&, const py::object&,
                       const std::vector<Rules>&, const std::vector<BoundFirstToken>&, Micros>(),
-             "provider"_a, "requests"_a, "markers"_a, py::kw_only(), "evidence"_a, "survival"_a, "rules"_a, "timings"_a,
+             "provider"_a, "requests"_a, "markers"_a, py::kw_only(), "evidence"_a, "rules"_a, "timings"_a,
              "readable_delay_us"_a, py::keep_alive<1, 2>())
         .def("send", [](BoundReplay& self, int32_t request, Micros now) { self.replay.send(self.known(request), now); })
         .def("send_as_logged", &BoundReplay::send_as_logged)

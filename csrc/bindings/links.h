@@ -11,10 +11,12 @@
 
 namespace sim::bindings {
 
-Array<Change> find_changes(const PrefixTree& tree, const py::object& columns, const py::array_t<Marker>& markers) {
+Array<Change> find_changes(const PrefixTree& tree, const py::object& columns, const py::array_t<Marker>& markers,
+                           const py::object& placement) {
     const Requests requests = checked_requests(tree, columns, markers);
-    const auto turn_of = Table(columns).column<int32_t>("turn_of");
-    ChangeFinder finder(tree, requests, turn_of);
+    const Table table(columns);
+    const auto turn_of = table.column<int32_t>("turn_of");
+    ChangeFinder finder(tree, requests, turn_of, table.column_of<int32_t>(placement));
     std::vector<Change> changes;
     for (int32_t i = 0; i < requests.count; ++i) {
         require(turn_of[i] >= kUnknown && turn_of[i] < i, "a turn follows the request that it continues");

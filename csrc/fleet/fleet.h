@@ -65,6 +65,10 @@ public:
         context_.served[request].replica = replica;
         sent_before_[request] = ever_sent_.covered(request);
         ever_sent_.extend(request, int32_t(prompt_tokens(request) / page_tokens()));
+        if (const auto warm = int32_t(context_.lengths[request].warm_tokens / page_tokens())) {
+            replicas_[replica].preload(request, warm, now);
+            ever_computed_.extend(request, warm);
+        }
         replicas_[replica].enqueue(request, now);
         next_events_[replica] = replicas_[replica].next_event();
     }

@@ -31,6 +31,7 @@ struct EngineConfig {
 
 struct RequestLengths {
     int32_t prompt_tokens, output_tokens;
+    int32_t warm_tokens;  // of the prompt, cached before the log began
 };
 
 constexpr Nanos kNotYet = -1;

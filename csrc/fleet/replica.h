@@ -71,6 +71,12 @@ public:
         waiting_tokens_ += waiting_.back().tokens;
     }
 
+    // Takes the first pages of a request's prompt as cached by traffic that the fleet was never sent.
+    void preload(int32_t request, int32_t pages, Nanos now) {
+        catch_up(now);
+        pool_.use(request, pages, now);
+    }
+
     // Brings a stretch up to the step that is under way just before `now`.
     void catch_up(Nanos now) {
         size_t step = step_;

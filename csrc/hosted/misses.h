@@ -3,6 +3,7 @@
 
 #include <array>
 
+#include "hosted/evidence.h"
 #include "hosted/prefix_cache.h"
 #include "tree/changes.h"
 
@@ -13,6 +14,16 @@ struct Outcome {
     int32_t read, written_short, written_long;
     int32_t lost, lost_short, lost_long;  // what the cause cost, and how much of that went into each write
     uint8_t cause;
+
+    Tokens cached() const { return Tokens{read} + written_short + written_long; }
+
+    // Of tokens [from, to), those that it paid to write. The log can show other writes than its markers ask for.
+    Written paid_for(const Prompt& prompt, Tokens from, Tokens to) const {
+        const Tokens tokens = std::max<Tokens>(std::min(to, cached()) - from, 0);
+        const Tokens asked_long = prompt.written(from, from + tokens).long_tokens;
+        const Tokens long_tokens = std::min<Tokens>(std::max(asked_long, tokens - written_short), written_long);
+        return {tokens - long_tokens, long_tokens};
+    }
 
     void set_loss(Cause new_cause, Tokens tokens, Written written) {
         cause = new_cause;
@@ -27,19 +38,19 @@ public:
     MissFinder(const PrefixTree& tree, bool provider_evicts)
         : provider_evicts_(provider_evicts), unevicted_(tree, kUnlimited) {}
 
-    // Takes every call in the order that it was answered. The log can show that it read less than was `found`.
-    Outcome outcome(const Prompt& prompt, const Lookup& found, Tokens read, Micros now) {
+    // Takes every call in the order that it was answered. The log can show that it read more or less than was `found`.
+    Outcome outcome(const Prompt& prompt, const Lookup& found, const Counters& counters, Micros now) {
         losses_.clear();
         if (prompt.by_prefix) find_prefix_losses(prompt, found, now);
         else find_marker_losses(prompt, found);
-        lose(kUnexplained, read, found.read);
+        if (counters.read > found.read) forgive_losses(counters.read);
+        lose(kUnexplained, counters.read, counters.allowed_read);
         for (const Run& run : prompt.path) sent_[run.strand] = std::max(sent_[run.strand], run.to);
 
-        const Written written = prompt.written(read, prompt.tokens);
         Outcome outcome{};
-        outcome.read = int32_t(read);
-        outcome.written_short = int32_t(written.short_tokens);
-        outcome.written_long = int32_t(written.long_tokens);
+        outcome.read = int32_t(counters.read);
+        outcome.written_short = int32_t(counters.written.short_tokens);
+        outcome.written_long = int32_t(counters.written.long_tokens);
         name_largest_loss(prompt, outcome);
         return outcome;
     }
@@ -57,6 +68,13 @@ private:
 
     void lose(Cause cause, Tokens from, Tokens to) {
         if (to > from) losses_.push_back({cause, from, to});
+    }
+
+    // What it did read was not lost. Sizes can be estimates, so neither was a small rest.
+    void forgive_losses(Tokens read) {
+        const auto was_read = [&](const Loss& loss) { return 4 * (loss.to - read) < loss.to - loss.from; };
+        losses_.erase(std::remove_if(losses_.begin(), losses_.end(), was_read), losses_.end());
+        for (Loss& loss : losses_) loss.from = std::max(loss.from, read);
     }
 
     void find_marker_losses(const Prompt& prompt, const Lookup& found) {
@@ -98,7 +116,8 @@ private:
         if (losses_.empty()) {
             // It is said on first sight too, when nothing has been lost yet.
             const Tokens last_counted = prompt.counted.empty() ? -1 : prompt.counted.back().end;
-            if (!prompt.ignored.empty() && prompt.ignored.back().end > last_counted) outcome.cause = kBelowMinimum;
+            const bool is_too_short = !prompt.ignored.empty() && prompt.ignored.back().end > last_counted;
+            if (is_too_short && (last_counted >= 0 || !outcome.cached())) outcome.cause = kBelowMinimum;
             return;
         }
         std::array<Tokens, kCauseCount> lost{};
@@ -107,7 +126,7 @@ private:
         Written written;
         for (const Loss& loss : losses_) {
             if (loss.cause != cause) continue;
-            const Written part = prompt.written(loss.from, loss.to);
+            const Written part = outcome.paid_for(prompt, loss.from, loss.to);
             written.short_tokens += part.short_tokens;
             written.long_tokens += part.long_tokens;
         }
@@ -126,10 +145,10 @@ private:
 // This follows the replay, since the predecessor can be in another cache, which may be replayed elsewhere.
 inline void blame_change(const Change& change, const Prompt& prompt, const Outcome& predecessor, Outcome& outcome) {
     if (prompt.counted.empty()) return;
-    const Tokens cached = Tokens{predecessor.read} + predecessor.written_short + predecessor.written_long;
     const Tokens from = std::max<Tokens>(change.from_token, outcome.read);
-    const Tokens to = std::min({change.until_token, cached, prompt.counted.back().end});
-    if (to - from > outcome.lost) outcome.set_loss(Cause(change.cause), to - from, prompt.written(from, to));
+    const Tokens to = std::min({change.until_token, predecessor.cached(), prompt.counted.back().end});
+    if (to - from <= outcome.lost) return;
+    outcome.set_loss(Cause(change.cause), to - from, outcome.paid_for(prompt, from, to));
 }
 
 }  // namespace sim

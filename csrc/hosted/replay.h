@@ -68,11 +68,16 @@ public:
         const Prompt& prompt = begin(call, log_.requests.prompt_tokens[index], now);
         if (const Tokens warm = log_.evidence.warm_tokens[index]; warm && !prompt.counted.empty()) preload(warm, now);
         const Answer answer = provider_.answer(prompt, now);
-        const Tokens read = log_.evidence.counted_read(index, answer.found.read);
-        outcomes_[index] = misses_.outcome(prompt, answer.found, read, now);
+        const Counters counters = log_.evidence.counted(index, prompt, answer.found.read);
+        outcomes_[index] = misses_.outcome(prompt, answer.found, counters, now);
 
-        const double ttft_s = model_of(index).first_token_s(double(prompt.tokens), double(read));
-        ttft_s_[index] = ttft_s + double(now - log_.requests.time_us[index]) / 1e6;
+        const auto first_token_s = [&](Tokens read) {
+            return model_of(index).first_token_s(double(prompt.tokens), double(read));
+        };
+        // The cache follows the rules' own time, so that it races as it did when the evidence was weighed.
+        const double ttft_s = first_token_s(answer.found.read);
+        const double held_s = double(now - log_.requests.time_us[index]) / 1e6;
+        ttft_s_[index] = (counters.read == answer.found.read ? ttft_s : first_token_s(counters.read)) + held_s;
         await_response(call, answer.response, now + std::min(micros(ttft_s), log_.answered_within_us[index]), false);
     }
 
@@ -82,7 +87,9 @@ public:
         const Call call{index, provider_.tree().ancestor(log_.requests.tip[index], depth), markers};
         const Prompt& prompt = begin(call, prompt_tokens, now);
         const Answer answer = provider_.answer(prompt, now);
-        const Outcome outcome = misses_.outcome(prompt, answer.found, answer.found.read, now);
+        Counters counters{answer.found.read, answer.written, answer.found.read};
+        if (log_.evidence.drops_markers[index]) counters = {};
+        const Outcome outcome = misses_.outcome(prompt, answer.found, counters, now);
         added_.push_back({now, index, int32_t(prompt_tokens), outcome.read, outcome.written_short, outcome.written_long,
                           is_warm_up});
 
@@ -124,7 +131,10 @@ private:
         request.tip = call.tip;
         request.markers.count = call.markers;
         request.prompt_tokens = prompt_tokens;
-        return prompt_.load(request);
+        prompt_.load(request);
+        if (log_.evidence.drops_long_ttl[call.request])
+            for (auto& point : prompt_.counted) point.is_long = false;
+        return prompt_;
     }
 
     // Starts the responses that are due, and loads a call's prompt.

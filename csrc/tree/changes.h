@@ -26,8 +26,9 @@ struct Change {
 
 class ChangeFinder {
 public:
-    ChangeFinder(const PrefixTree& tree, const Requests& requests, Column<int32_t> turn_of)
-        : tree_(tree), requests_(requests), turn_of_(turn_of), continued_(requests.count) {}
+    // Requests of one model have one `placement` unless a gateway or a cache key sends them to different caches.
+    ChangeFinder(const PrefixTree& tree, const Requests& requests, Column<int32_t> turn_of, Column<int32_t> placement)
+        : tree_(tree), requests_(requests), turn_of_(turn_of), placement_(placement), continued_(requests.count) {}
 
     // Takes requests in order of arrival.
     std::optional<Change> add(int32_t request) {
@@ -38,7 +39,7 @@ public:
         const bool follows_session = has_session && previous != kUnknown;
 
         std::optional<Change> found;
-        if (follows_session && !grows) found = compare(request, previous);
+        if (follows_session && (!grows || is_routed_apart(request, previous))) found = compare(request, previous);
         if (has_content(request)) {
             tree_.path(tip(request), path_);
             const Node shared = sent_.longest_shared(path_);
@@ -64,6 +65,10 @@ private:
     // The depth of its last marker. A refused request marks nothing.
     int32_t marked(int32_t request) const {
         return requests_.refusal[request] ? 0 : requests_.markers(request).last_depth();
+    }
+
+    bool is_routed_apart(int32_t a, int32_t b) const {
+        return placement_[a] != placement_[b] && requests_.model[a] == requests_.model[b];
     }
 
     // Extending the tip of a thread is growth, even if other threads of the session came in between.
@@ -111,7 +116,7 @@ private:
 
     std::optional<Change> compare(int32_t request, int32_t predecessor) const {
         const Node now = tip(request), before = tip(predecessor);
-        if (tree_.root(now).strand != tree_.root(before).strand) return across_models(request, predecessor);
+        if (tree_.root(now).strand != tree_.root(before).strand) return across_caches(request, predecessor);
         // Counters do not show where a prompt changed.
         if (requests_.inferred[request] || requests_.inferred[predecessor]) return {};
         const int32_t depth = common_depth(now, before) + 1;
@@ -136,10 +141,11 @@ private:
         return depth;
     }
 
-    std::optional<Change> across_models(int32_t request, int32_t predecessor) const {
+    std::optional<Change> across_caches(int32_t request, int32_t predecessor) const {
         const Node now = tip(request), before = tip(predecessor);
         if (requests_.inferred[request] != requests_.inferred[predecessor]) return {};
         Change change{request, predecessor, 1, 1, 0, 0, kModelChanged, false};
+        if (is_routed_apart(request, predecessor)) change.cause = kRoutedAway;
         if (requests_.inferred[request]) {
             // A much smaller call is a helper's, not the conversation carried on.
             if (5 * tree_.end(now) >= 4 * tree_.end(before)) change.until_token = kEverything;
@@ -200,6 +206,7 @@ private:
 
     // What two requests have in common, or 0 if that is too little for one to be a version of the other.
     Tokens common_tokens(const Change& change, Node shared) const {
+        if (change.cause == kRoutedAway) return change.until_token > kMoreThanChance ? change.until_token : 0;
         if (change.cause == kModelChanged)
             return change.predecessor_depth == marked(change.predecessor) ? change.until_token : 0;
         std::unordered_map<uint64_t, Node> theirs;
@@ -228,7 +235,7 @@ private:
 
     const PrefixTree& tree_;
     const Requests& requests_;
-    const Column<int32_t> turn_of_;
+    const Column<int32_t> turn_of_, placement_;
     std::vector<bool> continued_;
     std::map<std::tuple<int32_t, int32_t, int32_t>, int32_t> last_;  // by session, route and scope
     SentPrompts sent_;

@@ -148,6 +148,7 @@ class _Simulation:
         lengths = np.empty(len(traffic), _core.REQUEST_LENGTHS)
         lengths["prompt_tokens"] = traffic.prompt_tokens
         lengths["output_tokens"] = traffic.output_tokens.clip(1)
+        lengths["warm_tokens"] = traffic.warm_tokens
         self.fleet = _core.Fleet(
             paths=traffic.paths,
             lengths=lengths,

@@ -31,6 +31,7 @@ class Traffic:
     time_ns: Ints
     prompt_tokens: Ints  # 0 for a call that the log shows to have failed
     output_tokens: Ints
+    warm_tokens: Ints  # of the prompt, cached before the log began
     session: Ints
     turn_of: Ints  # the request that this one continues
 
@@ -49,6 +50,7 @@ class Traffic:
             time_ns=(rows.time_us - rows.time_us[0]) * 1000,
             prompt_tokens=trace.sent_tokens(),
             output_tokens=rows.output_tokens.astype(np.int64),
+            warm_tokens=_warm_tokens(trace) if scenario.logs.warm_start else np.zeros(len(rows), np.int32),
             session=rows.session.astype(np.int64),
             turn_of=rows.turn_of.astype(np.int64),
         )
@@ -57,6 +59,16 @@ class Traffic:
         """With `fleet.spread_arrivals` and `fleet.traffic_scale` applied."""
         traffic = _spread(self) if settings.spread_arrivals else self
         return traffic if settings.traffic_scale == 1 else _scaled(traffic, settings.traffic_scale)
+
+
+def _warm_tokens(trace: Trace) -> Ints:
+    """What the log shows a request to have read, where it had never sent that."""
+    rows = trace.requests
+    if not (rows.recorded_read > 0).any():
+        return np.zeros(len(rows), np.int32)
+    read = np.minimum(rows.recorded_read, trace.sent_tokens()) * ~rows.server_tools
+    # Sizes can be estimates, hence the margin.
+    return np.where(_core.find_shared_prefixes(trace.tree, rows)["tokens"] < 0.8 * read, read, 0)
 
 
 def _spread(traffic: Traffic) -> Traffic:
@@ -99,6 +111,7 @@ def _scaled(traffic: Traffic, factor: float) -> Traffic:
         time_ns=time_ns[order],
         prompt_tokens=traffic.prompt_tokens[original],
         output_tokens=traffic.output_tokens[original],
+        warm_tokens=traffic.warm_tokens[original],
         session=np.where(session == UNKNOWN, UNKNOWN, session + copy * (session.max() + 1)),
         turn_of=np.where(turn_of == UNKNOWN, UNKNOWN, new_index[copy, turn_of]),
     )

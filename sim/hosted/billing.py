@@ -4,10 +4,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sim.columns import UNKNOWN, Floats, Int32s, Ints, compact, distinct, group_rows, look_up, take
+from sim.columns import (
+    UNKNOWN,
+    Bools,
+    Floats,
+    Int32s,
+    Ints,
+    compact,
+    constant,
+    distinct,
+    group_rows,
+    is_constant,
+    look_up,
+    take,
+)
 from sim.hosted.price_list import PRICE_LIST, Listing
 from sim.hosted.tariffs import Terms, no_price_error, tariff_of
-from sim.prompt.blocks import Refusal
 from sim.scenario import Price, Scenario
 from sim.trace.io.times import as_date
 from sim.trace.trace import Trace
@@ -22,39 +34,43 @@ class Rates:
 
     tariffs: dict[str, Floats]  # by kind of token
     tariff: Int32s
+    scale: Floats  # by which a request's list price becomes the cost that its biller states
     assumptions: list[str]
 
     @property
     def input(self) -> Floats:
-        return look_up(self.tariffs["input"], self.tariff)
+        return self._of("input")
 
     @property
     def output(self) -> Floats:
-        return look_up(self.tariffs["output"], self.tariff)
+        return self._of("output")
 
     @property
     def read(self) -> Floats:
-        return look_up(self.tariffs["read"], self.tariff)
+        return self._of("read")
 
     @property
     def write(self) -> Floats:
-        return look_up(self.tariffs["write"], self.tariff)
+        return self._of("write")
 
     @property
     def write_long(self) -> Floats:
-        return look_up(self.tariffs["write_long"], self.tariff)
+        return self._of("write_long")
 
     def take(self, requests: Ints) -> "Rates":
-        return replace(self, tariff=take(self.tariff, requests))
+        return replace(self, tariff=take(self.tariff, requests), scale=take(self.scale, requests))
+
+    def _of(self, kind: str) -> Floats:
+        listed = look_up(self.tariffs[kind], self.tariff)
+        return listed if is_constant(self.scale) and self.scale[0] == 1 else listed * self.scale
 
 
-def rates_for(trace: Trace, scenario: Scenario, models: Ints, prompt_tokens: Ints) -> Rates:
-    """The rates of the trace's requests if served by `models`. Raises InputError for a model with no price."""
-    rows = trace.requests
+def rates_for(trace: Trace, scenario: Scenario, prompt_tokens: Ints, needs_no_price: Bools) -> Rates:
+    """At list prices, or as they are set. Raises InputError for a model with none, or else its rates are 0."""
+    rows, models = trace.requests, trace.requests.model
     listings = {index: Listing.of(trace.models[index]) for index in distinct(models)}
     period, tier = _periods(trace, models, listings), _tiers(prompt_tokens, listings)
-    failed = compact(rows.refusal == Refusal.LOGGED_ERROR)
-    firsts, tariff = group_rows(models, rows.speed, rows.region, rows.batch, failed, period, tier)
+    firsts, tariff = group_rows(models, rows.speed, rows.region, rows.batch, needs_no_price, period, tier)
 
     tariffs, notes, uses_list = {kind: np.zeros(len(firsts)) for kind in _KINDS}, list[str](), False
     unpriced = []
@@ -66,7 +82,7 @@ def rates_for(trace: Trace, scenario: Scenario, models: Ints, prompt_tokens: Int
             notes += found.assumptions
             for kind in _KINDS:
                 tariffs[kind][number] = found.per_token[kind]
-        elif not failed[request]:  # else a misspelt model, say, which was never billed
+        elif not needs_no_price[request]:
             unpriced.append(model)
     if unpriced:
         raise no_price_error(unpriced)
@@ -76,7 +92,7 @@ def rates_for(trace: Trace, scenario: Scenario, models: Ints, prompt_tokens: Int
         notes.insert(0, f"Prices are list prices from {PRICE_LIST}, {when}.")
     if shown_in_log := _describe_multipliers(trace, models):
         notes.append(f"Billed as the log shows: {shown_in_log}.")
-    return Rates(tariffs, tariff, list(dict.fromkeys(notes)))
+    return Rates(tariffs, tariff, constant(1, float, len(rows)), list(dict.fromkeys(notes)))
 
 
 def terms_of(trace: Trace, request: int, prompt_tokens: int) -> Terms:

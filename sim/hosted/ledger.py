@@ -10,6 +10,7 @@ from sim._core import Cause
 from sim.columns import Floats, Ints, constant, group_rows
 from sim.figures import ratio
 from sim.hosted.billing import Rates
+from sim.hosted.prices import NO_FIXED_COSTS, FixedCosts, Prices
 from sim.hosted.replay import AddedCalls, Outcomes
 from sim.trace.trace import Trace
 
@@ -22,10 +23,11 @@ class Bill(Struct, kw_only=True):
     input: float
     output: float
     pings: float  # with warm-up calls
+    other: float  # fees and passes that no counter shows, and stated costs that cannot be split
 
     @property
     def total(self) -> float:
-        return self.read + self.write + self.input + self.output + self.pings
+        return self.read + self.write + self.input + self.output + self.pings + self.other
 
 
 class Group(Struct, kw_only=True):
@@ -53,17 +55,19 @@ class Ledger:
     written: Ints
     written_long: Ints  # the part of `written` at the long TTL
     output: Ints
+    fixed: FixedCosts = NO_FIXED_COSTS
     added_cost: Floats | float = 0.0  # of each request's pings and warm-up calls
 
     @classmethod
-    def simulated(cls, trace: Trace, outcomes: Outcomes, added: AddedCalls, rates: Rates) -> "Ledger":
+    def simulated(cls, trace: Trace, outcomes: Outcomes, added: AddedCalls, prices: Prices) -> "Ledger":
         """As the provider would count. A refused request has no tokens."""
         rows, counts_writes = trace.requests, trace.by_rules(lambda rules: rules.reports_writes)
         prompt, output = rows.prompt_tokens, rows.output_tokens
         if rows.refusal.any() or (output < 0).any():
             is_served = rows.refusal == 0
             prompt, output = prompt * is_served, output.clip(0) * is_served
-        ledger = _as_counted(rates, prompt, outcomes, output, counts_writes)
+        rates = prices.rates
+        ledger = replace(_as_counted(rates, prompt, outcomes, output, counts_writes), fixed=prices.fixed)
         if not len(added):
             return ledger
         no_output = np.zeros(len(added), np.int32)
@@ -78,7 +82,8 @@ class Ledger:
 
     def uncached(self) -> "Ledger":
         nothing = constant(0, np.int32, len(self.prompt))
-        return replace(self, read=nothing, written=nothing, written_long=nothing, added_cost=0.0)
+        fixed = self.fixed._replace(cost=self.fixed.uncached)
+        return replace(self, read=nothing, written=nothing, written_long=nothing, fixed=fixed, added_cost=0.0)
 
     def cost(self) -> Floats:
         """Of each request, with its pings and warm-up calls."""
@@ -86,13 +91,14 @@ class Ledger:
         for _, dollars in self._charges():
             cost += dollars
         cost += self.added_cost
+        cost += self.fixed.cost
         return cost
 
     def bill(self) -> Bill:
         totals = dict.fromkeys(("read", "write", "input", "output"), 0.0)
         for kind, dollars in self._charges():
             totals[kind] += float(dollars.sum())
-        return Bill(**totals, pings=float(np.sum(self.added_cost)))
+        return Bill(**totals, pings=float(np.sum(self.added_cost)), other=float(np.sum(self.fixed.cost)))
 
     def lost_cost(self, outcomes: Outcomes) -> Floats:
         """What each request paid for the tokens that its cause lost, beyond the price of reading them."""

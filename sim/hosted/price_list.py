@@ -22,6 +22,7 @@ _KEYS = {
     "write": "cache_write_mtok",
     "write_long": "cache_write_1h_mtok",
 }
+_FEES = {"web_search": "web_searches_kcount", "file_search": "storage_searches_kcount"}
 
 
 @dataclass(frozen=True)
@@ -58,15 +59,34 @@ class Listing:
         return {tier.start for figure in figures if isinstance(figure, TieredPrices) for tier in figure.tiers}
 
     def price(self, date: datetime | None, prompt_tokens: int) -> Price:
-        prices = self._info.get_prices(date or _LATEST)
-        return Price(**{kind: _at_length(getattr(prices, key, None), prompt_tokens) for kind, key in _KEYS.items()})
+        return Price(**_figures(self._info.get_prices(date or _LATEST), prompt_tokens))
 
-    def premium(self, speed: str, date: datetime | None) -> float | None:
-        """The multiple of the standard price that this speed or service tier costs, if the list has one."""
-        standard = _at_length(self._info.get_prices(date or _LATEST).input_mtok, 0)
-        prices = self._info.get_prices(date or _LATEST, {"speed": speed, "service_tier": speed})
-        special = _at_length(prices.input_mtok, 0)
-        return special / standard if standard and special is not None and special != standard else None
+    def premiums(self, tier: str, date: datetime | None, prompt_tokens: int) -> dict[str, float] | None:
+        """For each kind of token, the multiple of the standard price at this speed or service tier, or in a batch.
+
+        The list dates a tier from when it was added to the list, so an earlier call gets the latest multiples.
+        """
+        context = {"processing": tier} if tier == "batch" else {"speed": tier, "service_tier": tier}
+        for when in (date or _LATEST, _LATEST):
+            # A tier can lack a price for long prompts, which then keep its premium over the standard price.
+            for size in (prompt_tokens, 0):
+                standard, special = (_figures(self._info.get_prices(when, given), size) for given in (None, context))
+                multiples = {kind: special[kind] / price for kind, price in standard.items() if price}
+                is_flat = not isinstance(self._info.get_prices(when, context).input_mtok, TieredPrices)
+                if multiples.get("input", 1) != 1 and not (size and is_flat):
+                    return {kind: multiples.get(kind, multiples["input"]) for kind in _KEYS}
+        return None
+
+    def fees(self, date: datetime | None) -> dict[str, float]:
+        """Dollars for each use of a server tool."""
+        prices = self._info.get_prices(date or _LATEST)
+        per_thousand = {tool: _at_length(getattr(prices, key, None), 0) for tool, key in _FEES.items()}
+        return {tool: price / 1000 for tool, price in per_thousand.items() if price is not None}
+
+
+def _figures(prices: ModelPrice, prompt_tokens: int) -> dict[str, float]:
+    figures = {kind: _at_length(getattr(prices, key, None), prompt_tokens) for kind, key in _KEYS.items()}
+    return {kind: figure for kind, figure in figures.items() if figure is not None}
 
 
 def _at_length(price: Any, prompt_tokens: int) -> float | None:

@@ -67,7 +67,6 @@ def replay(
         trace.requests,
         trace.markers,
         evidence=evidence.columns,
-        survival=evidence.survival,
         rules=[cache_rules(model.rules, scenario.cache) for model in trace.models],
         timings=[timing.first_token for timing in Timing.of_models(trace.models, scenario)],
         readable_delay_us=delay.micros if delay else 0,

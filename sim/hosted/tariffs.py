@@ -24,34 +24,40 @@ class Terms(NamedTuple):
 
 
 class Tariff(NamedTuple):
-    per_token: dict[str, float]  # dollars, by each field of `Price`
+    per_token: dict[str, float]  # dollars, by each field of `Price`, and by `web_search` and `file_search` if listed
     is_listed: bool  # it rests on the price list
     assumptions: list[str]
 
 
 def tariff_of(model: Model, scenario: Scenario, terms: Terms) -> Tariff | None:
     """None if the model has no price."""
-    listing, own, notes = Listing.of(model), _own_price(model, scenario), []
+    listing, own, notes = Listing.of(model), own_price(model, scenario), []
     listed = listing.price(terms.date, terms.prompt_tokens) if listing else Price()
     per_million = _per_million(listed, own, model)
     if per_million is None:
         return None
-    multiplier = model.rules.region_multipliers.get((terms.region or "").lower(), 1.0)
-    if terms.batch:
-        multiplier *= model.rules.batch_multiplier
-    if speed := terms.speed:
-        premium = model.rules.speed_multipliers.get(speed, listing.premium(speed, terms.date) if listing else None)
-        if premium is None:
-            notes.append(
-                f"No {shown(speed)} price is known for {model.canonical}, so the standard one is used "
-                "(set speed_multipliers in a --rules file)."
-            )
+    rules = model.rules
+    multiples = dict.fromkeys(per_million, rules.region_multipliers.get((terms.region or "").lower(), 1.0))
+    by_rules = rules.speed_multipliers | ({"batch": rules.batch_multiplier} if rules.batch_multiplier != 1 else {})
+    for tier in filter(None, ("batch" if terms.batch else None, terms.speed)):
+        premiums = listing.premiums(tier, terms.date, terms.prompt_tokens) if listing else None
+        if tier in by_rules:
+            premiums = dict.fromkeys(per_million, by_rules[tier])
+        if premiums:
+            multiples = {kind: multiple * premiums[kind] for kind, multiple in multiples.items()}
         else:
-            multiplier *= premium
+            key = "batch_multiplier" if tier == "batch" else "speed_multipliers"
+            notes.append(
+                f"No {shown(tier)} price is known for {model.canonical}, so the standard one is used "
+                f"(set {key} in a --rules file)."
+            )
     if own != Price():
         notes.append(f"Prices of {model.canonical} are as set.")
-    per_token = {kind: price * multiplier / 1e6 for kind, price in per_million.items()}
-    return Tariff(per_token, own.input is None or own.output is None, notes)
+    if own.read is None and _has_no_discount(listed, model):
+        notes.append(f"{model.canonical} has no cached price, so its hits save nothing.")
+    per_token = {kind: price * multiples[kind] / 1e6 for kind, price in per_million.items()}
+    fees = listing.fees(terms.date) if listing else {}
+    return Tariff(per_token | fees, own.input is None or own.output is None, notes)
 
 
 def no_price_error(models: list[Model]) -> InputError:
@@ -65,9 +71,14 @@ def no_price_error(models: list[Model]) -> InputError:
     )
 
 
-def _own_price(model: Model, scenario: Scenario) -> Price:
+def own_price(model: Model, scenario: Scenario) -> Price:
     by_name = {canonical(name): price for name, price in scenario.prices.items()}
     return scenario.prices.get(model.name) or by_name.get(model.canonical) or Price()
+
+
+def _has_no_discount(listed: Price, model: Model) -> bool:
+    """Where caching is automatic, a model that is listed with no price for a read has none."""
+    return model.rules.best_effort and bool(listed.input) and listed.read is None
 
 
 def _per_million(listed: Price, own: Price, model: Model) -> dict[str, float] | None:
@@ -90,7 +101,7 @@ def _per_million(listed: Price, own: Price, model: Model) -> dict[str, float] | 
     return {
         "input": input,
         "output": output,
-        "read": cache_price("read", rules.read_multiplier),
+        "read": cache_price("read", 1 if _has_no_discount(listed, model) else rules.read_multiplier),
         "write": cache_price("write", rules.write_multiplier) if rules.reports_writes else input,
         "write_long": cache_price("write_long", rules.long_write_multiplier) if rules.reports_writes else input,
     }

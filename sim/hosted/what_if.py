@@ -6,21 +6,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sim.columns import Floats, Int32s, Uint8s, compact
+from sim.columns import Floats
 from sim.errors import InputError
-from sim.hosted.billing import Rates, rates_for
+from sim.hosted.audit import Audit, audit
+from sim.hosted.carrying import carry_over
 from sim.hosted.client.editing import EditsByRoute, caveats, edits_at, with_blocks_edited, with_markers_edited
 from sim.hosted.client.policies import Policies
-from sim.hosted.evidence import Evidence, weigh_evidence
+from sim.hosted.evidence import Evidence
 from sim.hosted.ledger import Ledger
+from sim.hosted.prices import Prices, prices_for
 from sim.hosted.provider import describe_capacity, describe_rules
 from sim.hosted.replay import AddedCalls, Outcomes, blame_changes, replay
+from sim.hosted.reported import name_reported_causes
 from sim.latency.first_token import Timing, describe_timings
 from sim.progress import Progress, silent
 from sim.prompt.blocks import Refusal
 from sim.prompt.edits.edit import Stage
 from sim.rules import ENGINES
-from sim.scenario import Fleet, Logs, Scenario
+from sim.scenario import Cache, Client, Fleet, Logs, Scenario
+from sim.trace.as_logged import is_on_logged_model
 from sim.trace.trace import Trace
 from sim.units import counted
 
@@ -33,12 +37,20 @@ class Simulation:
 
     trace: Trace  # as the application sent it
     scenario: Scenario
+    audit: Audit | None
     evidence: Evidence
     outcomes: Outcomes
     ttft_s: Floats  # NaN for a refused request
     added_calls: AddedCalls
     ledger: Ledger
     caveats: list[str]  # of its edits
+
+    @property
+    def is_what_if(self) -> bool:
+        """Whether its traffic, cache or models are other than those that were logged."""
+        scenario, trace = self.scenario, self.trace
+        is_edited = scenario.client != Client() or any(policy.settings() for policy in scenario.routes.values())
+        return is_edited or scenario.cache != Cache() or not is_on_logged_model(trace, trace.requests.model).all()
 
     def total_s(self) -> Floats:
         """Until each response ends."""
@@ -66,8 +78,8 @@ class Simulation:
 class WhatIf:
     """What its simulations share is worked out once. The trace that it is given stays as it is."""
 
-    def __init__(self, trace: Trace, scenario: Scenario) -> None:
-        self.trace, self._scenario = trace, scenario
+    def __init__(self, trace: Trace, scenario: Scenario, audited: Audit | None) -> None:
+        self.trace, self._scenario, self._audit = trace, scenario, audited
         self._evidence: dict[Logs, Evidence] = {}
         remembered = functools.lru_cache(_MOST_REMEMBERED)
         self._with_blocks = remembered(functools.partial(_edit_blocks, trace, scenario))
@@ -76,14 +88,12 @@ class WhatIf:
     def simulate(
         self, scenario: Scenario | None = None, progress: Progress = silent, scheduler: str | None = None
     ) -> Simulation:
-        """Under its own scenario, or one that differs from it in `client`, `routes` or `logs`. Raises InputError."""
+        """Under its own scenario, or one with another `client`, `routes` or `logs.survival`. Raises InputError."""
         scenario = scenario or self._scenario
-        if scenario.fleet != Fleet():
-            raise InputError(f"the fleet settings need the rules of an engine: {', '.join(ENGINES)}")
         policies = Policies.of(self.trace, scenario)
         block_edits = edits_at(Stage.BLOCKS, policies)
-        trace, rates = self._with_blocks(block_edits)
-        evidence = self._evidence_under(scenario.logs)
+        trace, prices = self._with_blocks(block_edits)
+        evidence = self._evidence_under(scenario)
         if trace is not self.trace:
             evidence = evidence.with_times_of(trace.requests)
         notes = caveats(trace, policies)
@@ -95,32 +105,36 @@ class WhatIf:
             answers = replay_on_cluster(trace, scenario, evidence, policies, scheduler, progress)
         else:
             answers = replay(trace, scenario, evidence, policies, progress)
+        name_reported_causes(trace, answers.outcomes)
         outcomes, added_calls = blame_changes(trace, scenario, answers), AddedCalls.of_records(answers.added_calls)
-        ledger = Ledger.simulated(trace, outcomes, added_calls, rates)
-        return Simulation(trace, scenario, evidence, outcomes, answers.ttft_s, added_calls, ledger, notes)
+        ledger = Ledger.simulated(trace, outcomes, added_calls, prices)
+        return Simulation(trace, scenario, self._audit, evidence, outcomes, answers.ttft_s, added_calls, ledger, notes)
 
-    def _evidence_under(self, settings: Logs) -> Evidence:
-        if settings not in self._evidence:
-            self._evidence[settings] = weigh_evidence(self.trace, settings, _as_logged)
-        return self._evidence[settings]
+    def _evidence_under(self, scenario: Scenario) -> Evidence:
+        if scenario.logs not in self._evidence:
+            self._evidence[scenario.logs] = carry_over(self._audit, self.trace, scenario)
+        return self._evidence[scenario.logs]
 
 
-def _edit_blocks(trace: Trace, scenario: Scenario, edits: EditsByRoute) -> tuple[Trace, Rates]:
-    """The edited trace and its rates, which depend on each prompt's model and size."""
+def simulate(trace: Trace, scenario: Scenario, progress: Progress = silent, scheduler: str | None = None) -> Simulation:
+    """Raises InputError."""
+    if scenario.fleet != Fleet():
+        raise InputError(f"the fleet settings need the rules of an engine: {', '.join(ENGINES)}")
+    what_if = WhatIf(trace, scenario, audit(trace, scenario, progress, scheduler))
+    return what_if.simulate(progress=progress, scheduler=scheduler)
+
+
+def _edit_blocks(trace: Trace, scenario: Scenario, edits: EditsByRoute) -> tuple[Trace, Prices]:
+    """The edited trace and its prices, which depend on each prompt's model and size."""
     edited = with_blocks_edited(trace, edits)
-    return edited, rates_for(edited, scenario, edited.requests.model, edited.requests.prompt_tokens)
+    return edited, prices_for(edited, scenario, edited.requests.prompt_tokens)
 
 
 def _edit_markers(
-    with_blocks: Callable[[EditsByRoute], tuple[Trace, Rates]], block_edits: EditsByRoute, edits: EditsByRoute
+    with_blocks: Callable[[EditsByRoute], tuple[Trace, Prices]], block_edits: EditsByRoute, edits: EditsByRoute
 ) -> Trace:
     trace, _ = with_blocks(block_edits)
     return with_markers_edited(trace, edits)
-
-
-def _as_logged(trace: Trace, evidence: Evidence) -> tuple[Int32s, Uint8s]:
-    outcomes = blame_changes(trace, Scenario(), replay(trace, Scenario(), evidence))
-    return outcomes.read.copy(), compact(outcomes.cause.copy())  # copies, so that the other columns can go
 
 
 def _describe_refusals(trace: Trace) -> list[str]:

@@ -19,6 +19,7 @@ COLOURS = {
     "plain input": "#BBBBBB",
     "output": "#555555",
     "pings": "#88CCEE",
+    "other": "#AA4499",
     "race": "#CC6677",
     "expired": "#882255",
     "evicted": "#999933",

@@ -27,6 +27,7 @@ from sim.prompt.blocks import Refusal
 from sim.rules import DEFAULT_MODEL, Model
 from sim.scenario import Scenario
 from sim.trace.calls import CallBatch, Calls, Conversation, Hashes, Names, batch_of
+from sim.trace.canned_usage import set_aside_canned_usage
 from sim.trace.clocks import align_clocks
 from sim.trace.copies import merge_copies
 from sim.trace.forest import Forest
@@ -80,7 +81,7 @@ class Builder:
         if isinstance(batch.prompts, Hashes):
             inserted = self._forest.insert_hashes(batch.prompts, calls, models)
         elif batch.prompts:
-            inserted = self._forest.insert(batch.prompts, self._by_cache_key(calls), models, self._count)
+            inserted = self._forest.insert(batch.prompts, self._by_placement(calls, models), models, self._count)
         else:
             inserted = {}
         by_prefix = look_up([model.rules.mechanism == "prefix" for model in models], calls.model) | calls.inferred
@@ -103,6 +104,7 @@ class Builder:
         _sort_by_arrival(columns)
         infer_prompts(columns, self._forest, models, names, self._catalog)
         tree, markers = self._forest.tree, self._forest.markers()
+        set_aside_canned_usage(columns, tree, notes)
         _fill_in_writes(columns, markers)
         self._fix_sizes(columns, models)
         if tree.restated:
@@ -174,14 +176,21 @@ class Builder:
             **{label: renumber(getattr(calls, label), self._names.__getitem__) for label in labels},
         )
 
-    def _by_cache_key(self, calls: Calls) -> Calls:
-        """With a scope for each cache key, since requests under different keys do not share entries."""
-        if (calls.cache_key == UNKNOWN).all():
+    def _by_placement(self, calls: Calls, models: list[Model]) -> Calls:
+        """With a scope for each upstream and cache key, since those do not share entries."""
+        # A key only steers a request among a provider's machines, and so matters only where hits are best effort.
+        is_steered = look_up([model.rules.best_effort for model in models], calls.model)
+        keys = np.where(is_steered & ~calls.inferred, calls.cache_key, UNKNOWN)
+        upstreams = np.where(calls.inferred, UNKNOWN, calls.upstream)  # counters show sharing for themselves
+        if self._catalog.on_engine or ((keys == UNKNOWN) & (upstreams == UNKNOWN)).all():
             return calls
-        firsts, pair = group_rows(calls.scope, calls.cache_key)
-        pairs = zip(calls.scope[firsts].tolist(), calls.cache_key[firsts].tolist(), strict=True)
-        scopes = [scope if key == UNKNOWN else self._names[f"{scope}/{key}"] for scope, key in pairs]
-        return calls.with_columns(scope=np.array(scopes)[pair])
+        firsts, group = group_rows(calls.scope, upstreams, keys)
+        placements = zip(*(column[firsts].tolist() for column in (calls.scope, upstreams, keys)), strict=True)
+        scopes = [
+            scope if upstream == key == UNKNOWN else self._names[f"{scope}/{upstream}/{key}"]
+            for scope, upstream, key in placements
+        ]
+        return calls.with_columns(scope=np.array(scopes)[group])
 
     def _fix_sizes(self, columns: dict[str, NDArray[Any]], models: list[Model]) -> None:
         """One prefix, one size: that of its first request with a recorded total, or else of its first."""
@@ -212,6 +221,8 @@ def _sort_by_arrival(columns: dict[str, NDArray[Any]]) -> None:
 def _fill_in_writes(columns: dict[str, NDArray[Any]], markers: NDArray[np.void]) -> None:
     """Where a log does not split its writes by TTL, they are long if all the request's markers are."""
     written, long = compact(columns["recorded_written"].clip(0)), columns["recorded_written_long"]
+    columns["counts_writes"] = compact(columns["recorded_written"] != UNKNOWN)
+    columns["splits_writes"] = compact(long != UNKNOWN)
     if markers["is_long"].any():
         long_so_far = np.append(0, markers["is_long"].cumsum())
         first, count = columns["first_marker"], columns["marker_count"]

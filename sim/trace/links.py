@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sim import _core
+from sim.columns import UNKNOWN, group_rows
 from sim.trace.trace import Changes, Requests
 
 
@@ -12,5 +13,10 @@ def link_requests(
 ) -> tuple[Requests, Changes]:
     """The requests with their `turn_of`, and their changes."""
     requests = requests.with_columns(turn_of=_core.find_turns(tree, requests, markers))
-    changes = _core.find_changes(tree, requests, markers) if finds_changes else np.empty(0, _core.CHANGE)
-    return requests, Changes.of_records(changes)
+    if not finds_changes:
+        return requests, Changes.of_records(np.empty(0, _core.CHANGE))
+    # A scope that comes with an upstream is the gateway's choice, so a conversation goes on across it.
+    is_routed = requests.upstream != UNKNOWN
+    senders = requests.with_columns(scope=np.where(is_routed, UNKNOWN, requests.scope)) if is_routed.any() else requests
+    _, placement = group_rows(requests.scope, requests.upstream, requests.cache_key)
+    return requests, Changes.of_records(_core.find_changes(tree, senders, markers, placement))

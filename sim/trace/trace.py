@@ -78,6 +78,8 @@ class Requests(Logged):
     first_marker: Int32s  # an index into the trace's `markers`
     marker_count: Int32s
     by_prefix: Bools  # any live prefix hits, whether or not a marker ended it
+    counts_writes: Bools  # its log has a counter of writes,
+    splits_writes: Bools  # and says their TTL
     turn_of: Int32s  # the request that this one continues
 
 

@@ -1,6 +1,6 @@
 """What a provider recorded of a call, in one form whatever the provider's spelling."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -8,35 +8,12 @@ from msgspec import Struct, structs
 
 from sim.errors import FieldError, field_error
 from sim.prompt.bodies.body import Body
-from sim.units import Name, Tokens
+from sim.trace.extras import Extras, Pass, is_billed, other_passes
+from sim.units import MAX_TOKENS, Name, Tokens
 
-_PRICED_TIERS = ("flex", "priority", "fast", "ultrafast")
-
-
-class Pass(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
-    """A run of a model inside a call, such as a compaction, that the call's own counters leave out."""
-
-    model: Name | None = None  # if it is not the call's
-    input_tokens: Tokens = 0  # neither read nor written
-    read: Tokens = 0
-    written: Tokens = 0
-    written_long: Tokens = 0
-    output_tokens: Tokens = 0
-
-
-class Extras(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a call is billed for besides its own tokens. Few have any, so a trace holds them among its labels."""
-
-    passes: tuple[Pass, ...] = ()
-    web_searches: Tokens = 0
-    file_searches: Tokens = 0
-
-    def as_label(self) -> str:
-        return msgspec.json.encode(self).decode()
-
-    @classmethod
-    def of_label(cls, label: str) -> "Extras":
-        return msgspec.json.decode(label, type=cls)
+_PRICED_TIERS = ("flex", "priority", "fast", "ultrafast", "scale", "reserved")
+_FACTS = ("service_tier", "serviceTier", "stop_reason", "stop_details", "tool_usage", "content", "output")
+_MOST_DOLLARS = 1e6  # for one call
 
 
 class Usage(Struct, frozen=True, kw_only=True, gc=False):
@@ -78,6 +55,28 @@ class _CacheDetail(Struct):
     ttl: str = ""
 
 
+class _Iteration(Struct):
+    type: str = "message"
+    model: Name | None = None
+    input_tokens: Tokens | None = None
+    cache_read_input_tokens: Tokens | None = None
+    cache_creation_input_tokens: Tokens | None = None
+    cache_creation: Lifetimes | None = None
+    output_tokens: Tokens | None = None
+
+    def as_pass(self) -> Pass:
+        written = self.cache_creation_input_tokens or 0
+        long = self.cache_creation.ephemeral_1h_input_tokens if self.cache_creation else 0
+        return Pass(
+            model=self.model,
+            input_tokens=self.input_tokens or 0,
+            read=self.cache_read_input_tokens or 0,
+            written=written,
+            written_long=min(long or 0, written),
+            output_tokens=self.output_tokens or 0,
+        )
+
+
 class LoggedUsage(Struct, omit_defaults=True):
     """A response's usage, as any provider or gateway spells it."""
 
@@ -91,6 +90,7 @@ class LoggedUsage(Struct, omit_defaults=True):
     service_tier: Name | None = None
     speed: Name | None = None
     inference_geo: Name | None = None
+    iterations: list[_Iteration] | None = None
     # OpenAI, DeepSeek, LiteLLM and Codex: the prompt is counted whole, here even in input_tokens.
     prompt_tokens: Tokens | None = None
     completion_tokens: Tokens | None = None
@@ -98,11 +98,18 @@ class LoggedUsage(Struct, omit_defaults=True):
     input_tokens_details: _Details | None = None
     prompt_cache_hit_tokens: Tokens | None = None
     cached_input_tokens: Tokens | None = None
+    cache_write_input_tokens: Tokens | None = None
+    # OpenRouter. With the user's own key for the upstream, `cost` is only its fee.
+    cost: Any = None
+    cost_details: dict[str, Any] | None = None
+    is_byok: bool | None = None
     # Gemini, which leaves out a zero.
     promptTokenCount: Tokens | None = None
     cachedContentTokenCount: Tokens = 0
     candidatesTokenCount: Tokens = 0
     thoughtsTokenCount: Tokens = 0
+    serviceTier: Name | None = None
+    trafficType: Name | None = None  # on Vertex, such as ON_DEMAND_FLEX
     # Converse, which counts as Anthropic does.
     inputTokens: Tokens | None = None
     outputTokens: Tokens | None = None
@@ -110,8 +117,8 @@ class LoggedUsage(Struct, omit_defaults=True):
     cacheWriteInputTokens: Tokens | None = None
     cacheDetails: list[_CacheDetail] | None = None
 
-    def normalised(self, field: str, service_tier: str | None = None) -> Usage:
-        """In the one form. Raises FieldError if the counters contradict each other."""
+    def normalised(self, field: str, service_tier: str | None = None, declined_for: Sequence[object] = ()) -> Usage:
+        """In the one form. The last two are from the rest of the response. Raises FieldError on a contradiction."""
         prompt, read, written, long = self._counters()
         if prompt is None:
             read = written = long = None
@@ -124,18 +131,40 @@ class LoggedUsage(Struct, omit_defaults=True):
         output = _first(self.output_tokens, self.completion_tokens, self.outputTokens)
         if self.promptTokenCount is not None:
             output = self.candidatesTokenCount + self.thoughtsTokenCount
-        tier = self.service_tier or service_tier
+        tier = self.service_tier or service_tier or self.serviceTier or self.trafficType
+        tier = tier and tier.lower().removeprefix("on_demand_").removeprefix("service_tier_")
         return Usage(
             prompt_tokens=prompt,
             read=read,
             written=written,
             written_long=long if written is not None else None,
             output_tokens=output,
-            server_tools=any((self.server_tool_use or {}).values()),
+            server_tools=any((self.server_tool_use or {}).values()) or self._has_inner_passes(),
             batch=tier == "batch",
             speed=speed_of(self.speed, tier),
             region=self.inference_geo,
+            extras=self._extras(declined_for),
+            cost=self._stated_cost(),
         )
+
+    def _has_inner_passes(self) -> bool:
+        models = [one.model for one in self.iterations or () if one.type in ("message", "fallback_message")]
+        return len(models) > 1 and models[-1] == models[-2]
+
+    def _extras(self, declined_for: Sequence[object]) -> Extras | None:
+        if not (self.iterations or self.server_tool_use):
+            return None
+        passes = other_passes([(one.type, one.as_pass()) for one in self.iterations or ()], declined_for)
+        searches = _count((self.server_tool_use or {}).get("web_search_requests"))
+        return Extras(passes=passes, web_searches=searches) if passes or searches else None
+
+    def _stated_cost(self) -> float | None:
+        """Gateways and clients add a `cost` too, which is only their estimate."""
+        if self.is_byok is None and self.cost_details is None:
+            return None
+        parts: list[Any] = [self.cost, (self.cost_details or {}).get("upstream_inference_cost") if self.is_byok else 0]
+        is_stated = all(isinstance(part, int | float) and 0 <= part <= _MOST_DOLLARS for part in parts)
+        return float(sum(parts)) if is_stated else None
 
     def _counters(self) -> tuple[int | None, int | None, int | None, int | None]:
         """The whole prompt, and what was read, written, and written at the long TTL."""
@@ -153,7 +182,12 @@ class LoggedUsage(Struct, omit_defaults=True):
         plain = _first(self.input_tokens, self.inputTokens)
         if self.prompt_tokens is not None or (read is None and written is None):
             whole = _first(self.prompt_tokens, plain)
-            return whole, _first(read, included), _first(written, details.cache_write_tokens), long
+            return (
+                whole,
+                _first(read, included),
+                _first(written, details.cache_write_tokens, self.cache_write_input_tokens),
+                long,
+            )
         whole = None if plain is None else plain + (read or 0) + (written or 0)
         return whole, read, written or 0, long
 
@@ -175,31 +209,67 @@ def speed_of(speed: str | None, service_tier: str | None) -> str | None:
 
 def streamed_usage(events: Iterable[Any], field: str) -> Usage:
     """The usage of a response, whole or as a stream's events, where later figures correct earlier ones."""
-    found: dict[str, Any] = {}
-    tier = None
+    counters: dict[str, Any] = {}
+    facts: dict[str, Any] = {}
+    blocks: list[Any] = []
     for event in events:
         if not isinstance(event, dict):
             continue
-        for holder in (event, event.get("message"), event.get("response"), event.get("metadata")):
-            if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
-                found |= {key: value for key, value in usage.items() if value is not None}
-                tier = holder.get("service_tier") or tier
+        blocks.append(event.get("content_block"))
+        for holder in (event, *map(event.get, ("message", "response", "metadata", "delta"))):
+            if not isinstance(holder, dict):
+                continue
+            if isinstance(usage := holder.get("usage") or holder.get("usageMetadata"), dict):
+                counters |= {key: value for key, value in usage.items() if value is not None}
+            facts |= {key: holder[key] for key in _FACTS if holder.get(key)}
+    for key in ("content", "output"):
+        blocks += facts[key] if isinstance(facts.get(key), list) else []
+    types = [_inside(block, "type") for block in blocks]
+    tier = facts.get("service_tier") or _inside(facts, "serviceTier", "type")
+    declined_for = [_inside(block, "trigger", "category") for block in blocks if _inside(block, "type") == "fallback"]
     try:
-        return msgspec.convert(found, LoggedUsage, strict=False).normalised(field, tier and str(tier))
+        found = msgspec.convert(counters, LoggedUsage, strict=False).normalised(field, tier and str(tier), declined_for)
     except msgspec.ValidationError as error:
         raise field_error(error, field) from None
+
+    billable = _inside(facts, "tool_usage", "web_search", "num_requests")
+    if billable is None:  # of OpenAI's calls to its search tool, those that open a page are free
+        actions = [_inside(block, "action", "type") for block in blocks if _inside(block, "type") == "web_search_call"]
+        billable = actions.count("search") + actions.count(None)
+    if (searches := _count(billable)) + (file_searches := types.count("file_search_call")):
+        found = structs.replace(
+            found, server_tools=True, extras=Extras(web_searches=searches, file_searches=file_searches)
+        )
+    is_refusal = facts.get("stop_reason") == "refusal"
+    if (
+        is_refusal
+        and not found.extras
+        and not is_billed(found.output_tokens, _inside(facts, "stop_details", "category"))
+    ):
+        found = structs.replace(found, cost=0.0)
+    return found
 
 
 def server_sent_events(text: str) -> list[Any]:
     """The events of a stream that can hold usage or an error. A torn one is left out."""
     events = []
     for line in text.split("\n"):
-        if line.startswith("data:") and ('"usage"' in line or '"error"' in line):
+        if line.startswith("data:") and any(word in line for word in ('"usage', '"error"', '"fallback"')):
             try:
                 events.append(msgspec.json.decode(line[5:]))
             except (msgspec.DecodeError, RecursionError):
                 continue
     return events
+
+
+def _inside(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _count(value: object) -> int:
+    return value if isinstance(value, int) and 0 <= value <= MAX_TOKENS else 0
 
 
 def _first(*counts: int | None) -> int | None:

@@ -13,6 +13,7 @@ from sim.report.views.explain import headline
 if TYPE_CHECKING:
     from sim.studies.advise import Advice, AdviceSummary
     from sim.studies.advise.series import AdviseSeries
+    from sim.studies.explain.findings import Finding
 
 
 def page(summary: AdviceSummary) -> Page:
@@ -26,6 +27,11 @@ def page(summary: AdviceSummary) -> Page:
         figures += [("With the best change", dollars(best.cost, bill)), ("Saving", percent(best.share))]
     else:
         answer = [f"No change that was tried lowers the {dollars(bill)} bill."]
+    outside = [finding for finding in summary.not_replayed if finding.evidence or finding.cause == "unexplained"]
+    best_saving = summary.advice[0].saving if summary.advice else 0
+    if larger := [finding for finding in outside if (finding.cost_at_most or finding.cost) > best_saving]:
+        answer.insert(0, f"Look first at what no replay can try: {headline(larger[0])}, {_costing(larger[0], bill)}.")
+        answer.insert(1, larger[0].fix)
     floor = dollars(summary.floor.cost, bill)
     answer.append(f"No policy could take it below {floor}.")
     figures.append(("Floor", floor))
@@ -41,6 +47,12 @@ def charts(summary: AdviceSummary, series: AdviseSeries) -> list[Chart]:
         token_shares_chart(series.token_shares, series.period),
         gaps_chart(series.gaps),
     ]
+
+
+def _costing(finding: Finding, bill: float) -> str:
+    if finding.cost_at_most is None:
+        return f"which cost {dollars(finding.cost, bill)}"
+    return f"which cost at most {dollars(finding.cost_at_most, bill)}"
 
 
 def _advice_item(number: int, advice: Advice, bill: float) -> Item:
@@ -69,7 +81,7 @@ def _not_advised_table(summary: AdviceSummary) -> Table:
         for row, change in zip(rows, changes, strict=True):
             row.append(dollars(change.undiscounted_saving, bill))
     notes = [
-        f"Not replayed: {headline(finding)}, which cost {dollars(finding.cost, bill)}. See sim explain."
+        f"Not replayed: {headline(finding)}, {_costing(finding, bill)}. See sim explain."
         for finding in summary.not_replayed
     ]
     return Table(header, rows, notes=notes)

@@ -45,8 +45,8 @@ CAUSE_MEANINGS = {
     "evicted": "pushed out for space",
     "lookback": "too far behind every marker",
     "longer_ttl": "a later marker has a longer TTL",
-    "unexplained": "missed, though rules allow a hit",
-    "routed_away": "another replica held it",
+    "unexplained": "missed where the rules predict a hit",
+    "routed_away": "another replica or upstream held it",
     "model_changed": "another model took over",
     "params_changed": "a request parameter changed",
     "tools_changed": "the tools changed",
@@ -90,6 +90,7 @@ def bill_chart(bill: Bill, uncached: Bill) -> Chart:
         "plain input": [uncached.input, bill.input],
         "output": [uncached.output, bill.output],
         "pings": [uncached.pings, bill.pings],
+        "other": [uncached.other, bill.other],
     }
     sides = ["without caching", "with caching"]
     return Chart(

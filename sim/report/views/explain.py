@@ -8,6 +8,7 @@ from sim.report.chart import COLOURS, Chart, Spec, axis, bars, colour_name, labe
 from sim.report.page import Item, Page, Table
 from sim.report.text import dollars, percent, set_options, span
 from sim.report.views.common import gaps_chart, prefixes_chart, time_axis, token_shares_chart
+from sim.report.views.recorded import beside_the_log, bill_figures
 from sim.studies.explain.findings import LEAST_SHARE
 from sim.units import counted, some
 
@@ -22,7 +23,9 @@ _MOST_FINDINGS_DRAWN = 12
 def page(summary: Explanation) -> Page:
     bill, findings = summary.cost, summary.findings
     lost = sum(finding.cost for finding in findings)
-    if findings:
+    if findings and not lost and findings[0].evidence:
+        answer = [f"The hit rate is {percent(summary.hit_rate)}: {headline(findings[0])}."]
+    elif findings:
         answer = [
             f"Misses cost {dollars(lost, bill)} of {dollars(bill)}, in {counted(len(findings), 'finding')}.",
             f"The largest: {headline(findings[0])}.",
@@ -33,14 +36,15 @@ def page(summary: Explanation) -> Page:
     also_lost = []
     if summary.unavoidable_cost > 0:
         also_lost.append(f"{dollars(summary.unavoidable_cost, bill)} after gaps that no TTL spans")
-    if summary.small_cost > 0:
+    if dollars(summary.small_cost, bill) != dollars(0, bill):
         also_lost.append(f"{dollars(summary.small_cost, bill)} to causes each under {LEAST_SHARE:.1%} of the bill")
     if also_lost:
         answer.append(f"Also lost: {', and '.join(also_lost)}.")
+    answer += beside_the_log(summary.basis, summary.recorded, summary.requests, bill)
     items = [_finding_item(number, finding, bill) for number, finding in enumerate(findings, 1)]
     figures = [
         ("Lost to misses", dollars(lost, bill)),
-        ("Bill", dollars(bill)),
+        *bill_figures(summary.basis, summary.recorded, bill),
         ("Hit rate", percent(summary.hit_rate)),
     ]
     return Page(answer, [*items, _versions_table(summary)], summary.assumptions, figures)
@@ -71,10 +75,13 @@ def where(place: str | None, character: int | None) -> str:
 def _finding_item(number: int, finding: Finding, bill: float) -> Item:
     cost = f"{dollars(finding.cost, bill)} ({percent(finding.share)} of the bill)"
     routes = "" if finding.routes == ["none"] else f", on {some(finding.routes)}"
-    lines = [
-        ("Lost", f"{cost} and {span(finding.latency_s)} of waiting"),
-        ("Where", f"{counted(finding.requests, 'request')} with the cause {finding.cause}{routes}"),
-    ]
+    lost = f"{cost} and {span(finding.latency_s)} of waiting"
+    if finding.cost_at_most is not None:
+        lost = f"not known without the prompts; at most {dollars(finding.cost_at_most, bill)}"
+    cause = "" if finding.evidence else f" with the cause {finding.cause}"
+    lines = [("Lost", lost), ("Where", f"{counted(finding.requests, 'request')}{cause}{routes}")]
+    if finding.evidence:
+        lines.append(("Shown by", finding.evidence))
     if finding.old and finding.new:
         lines += [("Was", finding.old), ("Now", finding.new)]
     lines += [("Fix", finding.fix), ("Look", f"--request {finding.examples[0]}")]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from os.path import basename
 from typing import TYPE_CHECKING
 
 from sim.report.chart import COLOURS, INK, Chart, line, share_axis
@@ -19,14 +18,12 @@ from sim.report.views.common import (
     time_axis,
     token_shares_chart,
 )
+from sim.report.views.recorded import beside_the_log, bill_figures, score_tables
 from sim.units import counted
 
 if TYPE_CHECKING:
     from sim.studies.run.hosted import Summary
     from sim.studies.run.hosted_series import HostedSeries
-    from sim.studies.run.score import Counters, Recorded
-
-_SCORED_APART = {"warm_start": "on a warm cache", "server_tools": "with server tools"}
 
 
 def page(summary: Summary) -> Page:
@@ -42,12 +39,12 @@ def page(summary: Summary) -> Page:
         misses_table(summary.causes, summary.cost),
     ]
     figures = [
-        ("Bill", dollars(summary.cost)),
+        *bill_figures(summary.basis, summary.recorded, summary.cost),
         ("Without caching", dollars(summary.cost_uncached, summary.cost)),
         ("Hit rate", percent(summary.hit_rate)),
         ("Median first token", seconds(summary.ttft_s.p50)),
     ]
-    return Page(_answer(summary), tables + _score_tables(summary.recorded), summary.assumptions, figures)
+    return Page(_answer(summary), tables + score_tables(summary.recorded), summary.assumptions, figures)
 
 
 def charts(summary: Summary, series: HostedSeries) -> list[Chart]:
@@ -62,15 +59,19 @@ def charts(summary: Summary, series: HostedSeries) -> list[Chart]:
 
 
 def _answer(summary: Summary) -> list[str]:
-    costs = f"{dollars(summary.cost)} with caching, {dollars(summary.cost_uncached, summary.cost)} without"
+    bill, uncached = dollars(summary.cost), dollars(summary.cost_uncached, summary.cost)
+    costs = f"{bill} with caching, {uncached} without"
+    if summary.basis == "recorded":
+        costs = f"{bill} as recorded, {uncached} without caching"
     first = f"{counted(summary.requests, 'request')} over {span(summary.duration_s)}: {costs}."
+    return [first, *beside_the_log(summary.basis, summary.recorded, summary.requests, summary.cost), _effect(summary)]
+
+
+def _effect(summary: Summary) -> str:
     if summary.saving is None or not summary.prefix_saving:
-        return [first, "Caching makes no difference."]
+        return "Caching makes no difference."
     effect = f"{'saves' if summary.saving > 0 else 'adds'} {percent(abs(summary.saving))}"
-    return [
-        first,
-        f"Caching {effect} on the whole bill and {percent(abs(summary.prefix_saving))} on the cached prefix.",
-    ]
+    return f"Caching {effect} on the whole bill and {percent(abs(summary.prefix_saving))} on the cached prefix."
 
 
 def _bill_table(summary: Summary) -> Table:
@@ -91,6 +92,8 @@ def _bill_table(summary: Summary) -> Table:
     ]
     if bill.pings:
         rows.append(row("pings, warm-ups", None, bill.pings))
+    if bill.other:
+        rows.append(row("fees, other passes", None, bill.other, uncached.other))
     rows.append(row("total", summary.prompt_tokens + summary.output_tokens, summary.cost, summary.cost_uncached))
     return Table(["Bill", "tokens", "with caching", "without"], rows)
 
@@ -118,43 +121,6 @@ def _all_routes_row(summary: Summary) -> list[str]:
     of_eligible = percent(read / summary.eligible_tokens if summary.eligible_tokens else None)
     per_write = f"{read / written:,.1f}" if written else "-"
     return ["all", f"{summary.requests:,}", percent(summary.hit_rate), of_eligible, per_write, dollars(summary.cost)]
-
-
-def _score_tables(recorded: Recorded | None) -> list[Table]:
-    """How near the simulation comes to the log's own counters, and where it is furthest off."""
-    if not recorded:
-        return []
-    rows, notes = [], []
-    for name, group in recorded.score.items():
-        right = f"{group.in_right_class:,} of {group.requests:,}"
-        if name == "ordinary":
-            rows += [_counters_row("simulated", group.simulated), _counters_row("recorded", group.recorded)]
-            share = percent(group.in_right_class / group.requests)
-            notes.append(f"{right} calls ({share}) in the right class: read, write, both, neither.")
-        else:
-            costs = f"{dollars(group.simulated.cost)} against {dollars(group.recorded.cost)}"
-            notes.append(f"Apart, {_SCORED_APART[name]}: {right} right, {costs} recorded.")
-    worst = [
-        [
-            f"{basename(case.file or '')}:{case.line}",
-            _read_and_written(case.simulated),
-            _read_and_written(case.recorded),
-        ]
-        for case in recorded.disagreements
-    ]
-    return [
-        Table(["Against the log", "read", "written", "plain", "cost"], rows, notes=notes),
-        Table(["Furthest off", "simulated read / written", "recorded"], worst, most_rows=2),
-    ]
-
-
-def _counters_row(name: str, counters: Counters) -> list[str]:
-    tokens = (counters.cache_read_input_tokens, counters.cache_creation_input_tokens, counters.input_tokens)
-    return [name, *(f"{count:,}" for count in tokens), dollars(counters.cost)]
-
-
-def _read_and_written(counters: Counters) -> str:
-    return f"{counters.cache_read_input_tokens:,} / {counters.cache_creation_input_tokens:,}"
 
 
 def _against_the_log_chart(series: HostedSeries) -> Chart:

@@ -26,6 +26,9 @@ def page(request: RequestView) -> Page:
         lost = f"{request.lost_tokens:,} tokens ({dollars(request.lost_cost)})"
         answer.append(f"It lost {lost} to {request.cause}: {request.refusal or CAUSE_MEANINGS[request.cause]}.")
     sections: list[Table | Item] = [_facts_item(request), _markers_table(request)]
+    if request.clue:
+        remedy = REMEDIES[request.clue]
+        sections.append(Item(remedy.title, [("Shown by", request.evidence or ""), ("Fix", remedy.fix)]))
     if request.kind:
         sections.append(_change_item(request, request.kind))
     return Page(answer, sections, request.assumptions)

@@ -12,7 +12,7 @@ from sim.columns import distinct
 from sim.errors import InputError
 from sim.executor import executor
 from sim.figures import Seconds
-from sim.hosted.what_if import Simulation, WhatIf
+from sim.hosted.what_if import Simulation, simulate
 from sim.progress import Progress, silent
 from sim.prompt.edits import Keeps, Normalizations
 from sim.prompt.edits.edit import Edit, Stage
@@ -22,7 +22,7 @@ from sim.studies.advise.moves import Moves, instructions
 from sim.studies.advise.search import Choice, Search, Study
 from sim.studies.explain.findings import Finding, Findings, find
 from sim.studies.explain.remedies import REMEDIES
-from sim.studies.run.hosted import HostedRun, summarise
+from sim.studies.run.hosted import Basis, HostedRun, summarise
 from sim.studies.run.sharing import Sharing
 from sim.trace.load import Traces, on_api, read_trace
 from sim.trace.trace import Trace
@@ -64,6 +64,7 @@ class AdviceSummary(Struct, kw_only=True):
     """The figures of `sim advise --json`. docs/results.md defines each."""
 
     requests: int
+    basis: Basis
     baseline: Figures
     floor: Figures
     advice: list[Advice]
@@ -95,10 +96,10 @@ def advise(
     """`input_limits` are tokens a minute, as `400k` or `MODEL=400k`. Raises InputError."""
     trace, scenario = on_api(traffic, scenario, progress, scheduler)
     limits = economics.parse_limits(list(input_limits), {model.canonical for model in trace.models_in_use().values()})
-    baseline = WhatIf(trace, scenario).simulate(progress=progress)
+    baseline = simulate(trace, scenario, progress)
     run, sharing = summarise(baseline), Sharing(baseline.trace)
     found = find(baseline, sharing, progress)
-    drifts = [structs.replace(finding, old=None, new=None) for finding in found.ranked if finding.place]
+    drifts = [structs.replace(finding, old=None, new=None) for finding in found.ranked if _needs_a_fix(finding)]
     fixes = _fixes(found, scenario)
     normalizations = [fix.choice.normalize for fix in fixes.values() if fix.choice.normalize]
     study = _study(baseline, _normalized(trace, scenario, normalizations, progress, scheduler))
@@ -122,6 +123,7 @@ def advise(
     had_effect = {line.name for line in lines if abs(line.share) > 1e-4}
     summary = AdviceSummary(
         requests=len(trace),
+        basis=run.summary.basis,
         baseline=Figures(run.summary.cost, run.summary.ttft_s),
         floor=Figures(min(floors)),
         advice=advice,
@@ -132,6 +134,11 @@ def advise(
         assumptions=[*_describe(study, discounts), *run.summary.assumptions],
     )
     return Advised(summary, run)
+
+
+def _needs_a_fix(finding: Finding) -> bool:
+    """Whether it is drift, or a miss that the rules do not predict, so that no TTL or marker cures it."""
+    return bool(finding.place or finding.evidence or finding.cause == "unexplained") and finding.kind != "ttl_fell"
 
 
 def _fixes(found: Findings, scenario: Scenario) -> dict[str, _Option]:
@@ -178,7 +185,7 @@ def _study(baseline: Simulation, traces: dict[Normalizations | None, Trace]) -> 
     held_out = np.zeros(len(trace), np.int64)
     if len(trace) >= _LONG_REQUESTS and trace.duration_s >= _LONG_S:
         held_out[len(trace) // 2 :] = 1
-    return Study(traces, baseline.scenario, [names[index] for index in own], group[route], held_out)
+    return Study(traces, baseline.scenario, baseline.audit, [names[index] for index in own], group[route], held_out)
 
 
 def _can_be_set(route: str) -> bool:

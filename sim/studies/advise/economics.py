@@ -48,11 +48,11 @@ def floor(simulation: Simulation) -> float:
     rates, ledger, rows = simulation.ledger.rates, simulation.ledger, simulation.trace.requests
     warm = simulation.evidence.columns.warm_tokens
     # How much of a known prompt was warm depends on its markers, so all of it may have been.
-    cached_before = np.where(rows.inferred, np.maximum(warm, ledger.read), np.where(warm > 0, ledger.prompt, 0))
+    cached_before = np.maximum(np.where(rows.inferred | (warm == 0), warm, ledger.prompt), ledger.read)
     seen = np.minimum(np.maximum(Sharing(simulation.trace).seen_tokens, cached_before), ledger.prompt)
     fresh = np.minimum(rates.input, np.minimum(rates.write, rates.write_long))
     costs = seen * np.minimum(rates.read, fresh) + (ledger.prompt - seen) * fresh + ledger.output * rates.output
-    return float(costs.sum())
+    return float(costs.sum() + np.sum(ledger.fixed.cost))
 
 
 def break_evens(simulation: Simulation, sharing: Sharing) -> list[BreakEven]:

@@ -15,6 +15,7 @@ from msgspec import structs
 from sim.columns import Floats, Ints
 from sim.executor import Map
 from sim.figures import Seconds
+from sim.hosted.audit import Audit
 from sim.hosted.client.pings import TooManyPingsError
 from sim.hosted.what_if import Simulation, WhatIf
 from sim.prompt.edits import Normalizations
@@ -54,6 +55,7 @@ class Study:
 
     traces: dict[Normalizations | None, Trace]  # by what was normalised as it was read
     scenario: Scenario
+    audit: Audit | None
     routes: list[str]  # that get a policy of their own
     group: Ints  # each request's route among those, or one more for the rest
     held_out: Ints  # 1 for the requests that no choice looks at
@@ -69,7 +71,7 @@ class Study:
 
     def simulate(self, choice: Choice) -> Simulation:
         if choice.normalize not in self._what_ifs:
-            self._what_ifs[choice.normalize] = WhatIf(self.traces[choice.normalize], self.scenario)
+            self._what_ifs[choice.normalize] = WhatIf(self.traces[choice.normalize], self.scenario, self.audit)
         return self._what_ifs[choice.normalize].simulate(self.scenario_for(choice))
 
 

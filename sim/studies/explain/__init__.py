@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from msgspec import Struct, structs
 
 from sim.figures import Loss
-from sim.hosted.what_if import WhatIf
+from sim.hosted.what_if import simulate
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.studies.explain.findings import Finding, find
 from sim.studies.explain.versions import Version, Window, head_versions
-from sim.studies.run.hosted import HostedRun, summarise
+from sim.studies.run.hosted import Basis, HostedRun, summarise
+from sim.studies.run.score import Recorded
 from sim.studies.run.sharing import Sharing
 from sim.trace.load import Traces, on_api
 
@@ -21,10 +22,12 @@ class Explanation(Struct, kw_only=True):
     requests: int
     cost: float
     hit_rate: float
+    basis: Basis
     findings: list[Finding]
     unavoidable_cost: float
     small_cost: float
     causes: dict[str, Loss]
+    recorded: Recorded | None
     versions: list[Version]
     timeline: list[Window]
     assumptions: list[str]
@@ -46,19 +49,21 @@ def explain(
 ) -> Explained:
     """`with_text` adds an excerpt of the prompt to each finding of drift. Raises InputError."""
     trace, scenario = on_api(traffic, scenario, progress, scheduler)
-    simulation = WhatIf(trace, scenario).simulate(progress=progress, scheduler=scheduler)
+    simulation = simulate(trace, scenario, progress, scheduler)
     run, sharing = summarise(simulation), Sharing(simulation.trace)
     found = find(simulation, sharing, progress)
     versions, timeline = head_versions(simulation, sharing)
     notes = []
     if trace.requests.inferred.any():
         notes.append("Counters show expiry, races and changes of model, but not where a prompt changed or why.")
-    if any(f.place and f.cause != "model_changed" for f in found.ranked) and not trace.can_reread:
+    if any(f.place and f.cause != "model_changed" and not f.evidence for f in found.ranked) and not trace.can_reread:
         notes.append("There is no prompt text to read again, so changes are placed by block, and not all are named.")
     summary = Explanation(
         requests=len(trace),
         cost=run.summary.cost,
         hit_rate=run.summary.hit_rate,
+        basis=run.summary.basis,
+        recorded=run.summary.recorded,
         findings=[finding if with_text else structs.replace(finding, old=None, new=None) for finding in found.ranked],
         unavoidable_cost=found.unavoidable_cost,
         small_cost=found.small_cost,

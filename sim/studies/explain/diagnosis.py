@@ -31,7 +31,7 @@ def diagnose(trace: Trace, changes: Changes, progress: Progress) -> list[Diagnos
     diagnoses = [_from_blocks(trace, changes, index) for index in range(len(changes))]
     alike: defaultdict[tuple[str, str, int], list[int]] = defaultdict(list)
     for index, (found, request) in enumerate(zip(diagnoses, changes.request.tolist(), strict=True)):
-        if found.kind != "model" and not trace.tree.block_tokens(trace.requests.tip[request]):
+        if found.kind not in ("model", "routed_away") and not trace.tree.block_tokens(trace.requests.tip[request]):
             place = "messages" if changes.cause[index] == Cause.MESSAGES_CHANGED else found.place
             alike[found.kind, place, int(trace.requests.route[request])].append(index)
     samples = {key: indices[:: math.ceil(len(indices) / _MOST_READ)] for key, indices in alike.items()}
@@ -59,6 +59,8 @@ def _from_blocks(trace: Trace, changes: Changes, change: int) -> Diagnosis:
     rows, request, predecessor = trace.requests, changes.request[change], changes.predecessor[change]
     if changes.cause[change] == Cause.MODEL_CHANGED:
         return Diagnosis("model", f"{trace.model_of(predecessor).name} to {trace.model_of(request).name}")
+    if changes.cause[change] == Cause.ROUTED_AWAY:
+        return Diagnosis("routed_away", "")
     if changes.cause[change] == Cause.PARAMS_CHANGED:
         return Diagnosis("parameter", "parameters")
     new, old = trace.tree.blocks(rows.tip[request]), trace.tree.blocks(rows.tip[predecessor])

@@ -14,11 +14,15 @@ from sim.latency.first_token import Timing
 from sim.progress import Progress
 from sim.prompt.blocks import Refusal
 from sim.prompt.edits.edit import Edit, Stage
+from sim.studies.explain.clues import find_clues
 from sim.studies.explain.diagnosis import Diagnosis, diagnose
 from sim.studies.explain.remedies import REMEDIES, normalization
+from sim.studies.explain.uncached import never_cached
 from sim.studies.run.sharing import Sharing
+from sim.units import counted
 
 LEAST_SHARE = 0.002  # of the bill, for a finding
+_LEAST_BOUND = 0.05  # and for one whose cost can only be bounded
 
 _FIRST_CHANGE = Cause.MODEL_CHANGED  # this cause and those after it are drift
 
@@ -36,6 +40,8 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
     latency_s: float  # lost, in all
     routes: list[str]  # dearest first
     examples: list[int]  # requests
+    evidence: str | None = None  # what the log shows, where the root is not in the prompts
+    cost_at_most: float | None = None  # where its cost cannot be known, and is given as 0
     fix: str
     set: list[str] | None = None  # that tries the fix
     old: str | None = None  # prompt text, and only when asked for
@@ -70,12 +76,19 @@ def find(simulation: Simulation, sharing: Sharing, progress: Progress) -> Findin
     missed = (outcomes.lost > 0) & (trace.requests.refusal != Refusal.LOGGED_ERROR)
     missed[unavoidable] = False
 
-    found = []
+    found: list[tuple[Finding, Edit | None]] = []
+    clues = find_clues(simulation, sharing, missed)
+    for clue in clues:
+        finding = _finding(simulation, _Root(clue.cause, clue.kind, clue.requests, []), cost[clue.requests], bill)
+        found.append((structs.replace(finding, evidence=clue.evidence, place=clue.place), None))
+        missed[clue.requests] = False
+    found += [(finding, None) for finding in _never_cached(simulation, bill)]
     for root in _roots(simulation, missed, progress):
         finding = _finding(simulation, root, cost[root.requests], bill)
         found.append(_placed(finding, root, cost[root.requests], simulation) if root.diagnoses else (finding, None))
     found.sort(key=lambda pair: (-pair[0].cost, -pair[0].tokens))
-    ranked = [(finding, edit) for finding, edit in found if finding.share >= LEAST_SHARE or finding.cause == "rejected"]
+    faults = {"rejected", "never_cached", *(clue.kind for clue in clues if clue.is_fault)}
+    ranked = [(finding, edit) for finding, edit in found if finding.share >= LEAST_SHARE or finding.kind in faults]
     findings = [finding for finding, _ in ranked]
     return Findings(
         ranked=findings,
@@ -84,6 +97,15 @@ def find(simulation: Simulation, sharing: Sharing, progress: Progress) -> Findin
         small_cost=sum(finding.cost for finding, _ in found if finding not in findings),
         causes={finding.cause for finding, _ in found} | ({"expired"} if len(unavoidable) else set()),
     )
+
+
+def _never_cached(simulation: Simulation, bill: float) -> list[Finding]:
+    requests, bounds = never_cached(simulation)
+    if bounds.sum() <= _LEAST_BOUND * bill:
+        return []
+    finding = _finding(simulation, _Root(Cause.NO_MARKER, "never_cached", requests, []), bounds, bill)
+    evidence = f"{counted(len(requests), 'request')} came soon after another, on routes that never read or write."
+    return [structs.replace(finding, cost=0.0, share=0.0, cost_at_most=finding.cost, evidence=evidence)]
 
 
 def _roots(simulation: Simulation, missed: Bools, progress: Progress) -> list[_Root]:
@@ -102,7 +124,13 @@ def _roots(simulation: Simulation, missed: Bools, progress: Progress) -> list[_R
         _Root(code, kind, np.array(list(found)), list(found.values())) for (code, kind, _), found in drifts.items()
     ]
     others = distinct(cause[missed & (cause < _FIRST_CHANGE)])
-    return roots + [_Root(code, CAUSES[code], np.flatnonzero(missed & (cause == code)), []) for code in others]
+    for code in others:
+        is_own = missed & (cause == code)
+        # What to log next depends on what the log has.
+        with_prompts = is_own & ~trace.requests.inferred & (code == Cause.UNEXPLAINED)
+        kinds = {CAUSES[code]: is_own & ~with_prompts, "unexplained_prompt": with_prompts}
+        roots += [_Root(code, kind, np.flatnonzero(which), []) for kind, which in kinds.items() if which.any()]
+    return roots
 
 
 def _finding(simulation: Simulation, root: _Root, costs: Floats, bill: float) -> Finding:

@@ -24,6 +24,67 @@ def _by_keeping(title: str, edit: Edit, advice: str | None = None) -> Remedy:
     return Remedy(title, edit.instruction, edit, advice)
 
 
+# Roots that are not in the prompts.
+_CLUES = {
+    "markers_dropped": Remedy(
+        "Markers do not reach the provider",
+        "A gateway, proxy or SDK after the point of logging drops them. Have it pass them on, or call the "
+        "provider's own API.",
+    ),
+    "ttl_dropped": Remedy(
+        "The long TTL does not reach the provider",
+        "A gateway or proxy drops the marker's ttl, or this platform lacks it. Have it passed on, or use pings.",
+    ),
+    "ttl_fell": Remedy(
+        "Writes fell from the long TTL to the short one",
+        "Ask for the long TTL again: in Claude Code with the promptCacheTtl setting or ENABLE_PROMPT_CACHING_1H=1, "
+        "and elsewhere with the marker's ttl. sim advise shows whether it pays.",
+    ),
+    "upstream": Remedy(
+        "A gateway spreads requests over upstreams that share no cache",
+        "Pin each conversation to one upstream: by provider order on OpenRouter, session affinity in LiteLLM, or "
+        "a single region on Bedrock.",
+    ),
+    "no_cache_key": Remedy(
+        "With no cache key, requests miss the machine that has their prefix",
+        "Send one prompt_cache_key for each conversation or shared prefix, at up to about 15 requests a minute each.",
+    ),
+    "cache_key_changes": Remedy(
+        "The cache key changes", "Send the same prompt_cache_key with the requests that share a prefix."
+    ),
+    "attribution": Remedy(
+        "A proxy keeps Claude Code's attribution block, which changes on every call",
+        "Set CLAUDE_CODE_ATTRIBUTION_HEADER=0, or have the proxy pass the system blocks on as they are.",
+    ),
+    "late_visibility": Remedy(
+        "New entries become readable late",
+        "Leave a few seconds between the call that writes a prefix and the next, or warm the prefix beforehand.",
+    ),
+    "lost_early": Remedy(
+        "Entries are lost after long gaps, before their TTL ends",
+        "Count on the shorter life: resend the prefix within it. A longer TTL will not help, though on OpenAI "
+        "prompt_cache_retention can.",
+    ),
+    "cold_implicit_cache": Remedy(
+        "The implicit cache stays cold",
+        "It guarantees nothing. Put the shared prefix in an explicit cache (cachedContent), and pay to store it.",
+    ),
+    "best_effort": Remedy(
+        "A best-effort cache misses",
+        "The provider guarantees no hit. Keep the traffic on each prefix steady, and under about 15 requests a "
+        "minute for each cache key.",
+    ),
+    "reported": Remedy(
+        "The provider reports a change between requests",
+        "Keep that part the same for the whole conversation. To see what differs, log the bodies as they leave "
+        "your last proxy.",
+    ),
+    "never_cached": Remedy(
+        "Nothing is ever cached",
+        "Either the requests have no markers, or a gateway drops them. Log the bodies to see which.",
+    ),
+}
+
 REMEDIES = {
     "rejected": Remedy("Requests are refused", "Mend the request; the assumptions say what is wrong with it."),
     "below_minimum": Remedy(
@@ -52,6 +113,13 @@ REMEDIES = {
         "The prompt changed, or the provider dropped the entry. Counters cannot tell which: log the bodies, "
         "or use sim.record.",
     ),
+    "unexplained_prompt": Remedy(
+        "Unchanged prompts miss, and the log does not show why",
+        "Log the bodies as they leave your last proxy, with each response's upstream and workspace, and turn on "
+        "the provider's cache diagnostics.",
+    ),
+    "routed_away": Remedy("Requests go to another cache", "Send requests that share a prefix the same way."),
+    **_CLUES,
     **{kind: Remedy(drift.title, drift.fix) for kind, drift in DRIFTS.items() if kind != "edit"},
     "edit": Remedy(DRIFTS["edit"].title, DRIFTS["edit"].fix, advice="Moving the text that varies"),
     "tool_order": _by_keeping("The order of tools changes", KeepToolOrder()),

@@ -3,13 +3,14 @@
 import numpy as np
 from msgspec import Struct
 
-from sim._core import CAUSES
+from sim._core import CAUSES, Cause
 from sim.errors import InputError
-from sim.hosted.what_if import Simulation, WhatIf
+from sim.hosted.what_if import Simulation, simulate
 from sim.progress import Progress, silent
 from sim.prompt.blocks import Refusal
 from sim.scenario import Scenario
 from sim.studies.explain.block_text import read_block_texts
+from sim.studies.explain.clues import find_clues
 from sim.studies.explain.diagnosis import diagnose
 from sim.studies.run.sharing import Sharing
 from sim.trace.load import Traces, on_api
@@ -40,6 +41,8 @@ class RequestView(Struct, kw_only=True):
     lost_cost: float
     gap_s: float | None  # since the longest prefix that it shares was last sent
     markers: list[MarkerView]
+    clue: str | None = None  # the kind of finding that it is in, if its root is not in the prompt
+    evidence: str | None = None
     predecessor: int | None = None
     kind: str | None = None
     place: str | None = None
@@ -61,9 +64,10 @@ def explain_request(
     trace, scenario = on_api(traffic, scenario, progress, scheduler)
     if not 0 <= request < len(trace):
         raise InputError(f"--request {request}: the trace has requests 0 to {len(trace) - 1}")
-    simulation = WhatIf(trace, scenario).simulate(progress=progress, scheduler=scheduler)
+    simulation = simulate(trace, scenario, progress, scheduler)
     trace, rows, ledger, outcomes = simulation.trace, simulation.trace.requests, simulation.ledger, simulation.outcomes
-    [gap_s] = Sharing(trace).gaps_s(np.array([request]))
+    sharing = Sharing(trace)
+    [gap_s] = sharing.gaps_s(np.array([request]))
     view = RequestView(
         request=request,
         file=trace.file_of(request),
@@ -85,7 +89,10 @@ def explain_request(
         assumptions=[*trace.assumptions, *simulation.evidence.assumptions],
     )
     change = trace.changes.take(trace.changes.request == request)
-    if len(change):
+    for clue in find_clues(simulation, sharing, outcomes.lost > 0):
+        if request in clue.requests:
+            view.clue, view.evidence = clue.kind, clue.evidence
+    if len(change) and change.cause[0] != Cause.ROUTED_AWAY:
         [found] = diagnose(trace, change, progress)
         view.predecessor = int(change.predecessor[0])
         view.kind, view.place, view.character = found.kind, found.place, found.character

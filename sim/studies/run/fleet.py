@@ -164,6 +164,7 @@ def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware:
         *describe_counts(trace, trace.sent_tokens() > 0, billed=False),
         f"{hardware.serving.shape.name} is simulated under the rules of {model.provider}, "
         f"in pages of {counted(traffic.page_tokens, 'token')}{routing}.",
+        *_describe_warm_start(traffic),
         *hardware.assumptions(),
     ]
     if failed := int((trace.sent_tokens() == 0).sum()):
@@ -175,6 +176,15 @@ def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware:
     if scenario.client != Client(normalize=scenario.client.normalize) or scenario.routes or scenario.cache != Cache():
         sentences.append("The client and cache settings do not apply to a fleet: see fleet.ttl and fleet.kv_tokens.")
     return sentences
+
+
+def _describe_warm_start(traffic: Traffic) -> list[str]:
+    if not (warm := int(np.count_nonzero(traffic.warm_tokens))):
+        return []
+    return [
+        f"The log shows {counted(warm, 'request')} reading prefixes that it never sent "
+        f"({traffic.warm_tokens.sum():,} tokens), so those start in the cache (logs.warm_start=false starts cold)."
+    ]
 
 
 def _describe_range(hardware: Hardware, replayed: FleetReplay) -> list[str]:

@@ -1,14 +1,15 @@
 """What does this traffic read, write, cost and wait on a hosted API?"""
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from sim._core import CAUSES, Cause
 from sim.figures import Seconds, Totals, losses_by_cause, ratio
 from sim.hosted.ledger import Bill, Group, Ledger
-from sim.hosted.what_if import Simulation, WhatIf
+from sim.hosted.what_if import Simulation, simulate
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.studies.run.rows import describe_counts, request_table
@@ -19,9 +20,14 @@ if TYPE_CHECKING:
     import pyarrow
 
 
+# Where the figures come from: the log's own counters, those for only some requests, a change to the log, or the rules.
+Basis = Literal["recorded", "partly_recorded", "what_if", "simulated"]
+
+
 class Summary(Totals, kw_only=True, omit_defaults=True):
     """The figures of `sim run --json`. docs/results.md defines each."""
 
+    basis: Basis
     eligible_tokens: int
     cost: float
     cost_uncached: float
@@ -69,7 +75,7 @@ class HostedRun:
 def run_hosted(
     trace: Trace, scenario: Scenario, progress: Progress = silent, scheduler: str | None = None
 ) -> HostedRun:
-    return summarise(WhatIf(trace, scenario).simulate(progress=progress, scheduler=scheduler))
+    return summarise(simulate(trace, scenario, progress, scheduler))
 
 
 def summarise(simulation: Simulation) -> HostedRun:
@@ -78,7 +84,9 @@ def summarise(simulation: Simulation) -> HostedRun:
     bill, uncached = ledger.bill(), ledger.uncached().bill()
     saved, prefix_uncached = uncached.total - bill.total, float(np.sum(eligible * ledger.rates.input))
     prompt_tokens, read_tokens = int(ledger.prompt.sum()), int(ledger.read.sum())
+    recorded = score(simulation)
     summary = Summary(
+        basis=_basis(simulation, recorded, bill.total),
         requests=len(trace),
         prompt_tokens=prompt_tokens,
         input_tokens=int(ledger.plain.sum()),
@@ -100,7 +108,7 @@ def summarise(simulation: Simulation) -> HostedRun:
         total_s=Seconds.of(simulation.total_s()),
         by_model_and_route=ledger.by_model_and_route(trace, eligible),
         causes=losses_by_cause(outcomes.cause, outcomes.lost, ledger.lost_cost(outcomes)),
-        recorded=score(simulation),
+        recorded=recorded,
         assumptions=[
             *trace.assumptions,
             *describe_counts(trace, outcomes.cause != Cause.REJECTED),
@@ -111,3 +119,11 @@ def summarise(simulation: Simulation) -> HostedRun:
         skipped_lines=trace.skipped_lines,
     )
     return HostedRun(summary, simulation)
+
+
+def _basis(simulation: Simulation, recorded: Recorded | None, cost: float) -> Basis:
+    if simulation.is_what_if:
+        return "what_if"
+    if recorded is None or not simulation.scenario.logs.carry_misses:
+        return "simulated"
+    return "recorded" if math.isclose(cost, recorded.cost or 0, rel_tol=1e-4) else "partly_recorded"

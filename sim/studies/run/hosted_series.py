@@ -4,7 +4,8 @@ import numpy as np
 from msgspec import Struct
 
 from sim._core import Cause
-from sim.columns import UNKNOWN, Bools, Floats, Ints
+from sim.columns import Bools, Floats, Ints
+from sim.hosted.audit import counts_writes
 from sim.studies.run.hosted import HostedRun
 from sim.studies.run.series import FirstTokens, Period, TokenShares, first_tokens, token_shares
 from sim.studies.run.sharing import Sharing
@@ -146,11 +147,11 @@ def _gap_bins(gap_s: Floats) -> list[GapBin]:
 
 
 def against_the_log(run: HostedRun) -> dict[str, RunningTotals]:
-    """Simulated reads and writes beside recorded ones, over the requests that have counters."""
-    rows = run.trace.requests
-    counted = rows.recorded_read != UNKNOWN
-    if not counted.any():
+    """Reads and writes by the rules alone beside recorded ones, over the requests that have counters."""
+    audit = run.simulation.audit
+    if audit is None or not audit.is_counted.any():
         return {}
+    counted, by_rules = audit.is_counted, audit.by_rules
     bin_of, middles_s = period_of(run).bins(run.trace.times_s()[counted], _TOTAL_BINS)
     used = np.unique(bin_of)
 
@@ -163,6 +164,8 @@ def against_the_log(run: HostedRun) -> dict[str, RunningTotals]:
         )
 
     return {
-        "read": running_totals(run.ledger.read, rows.recorded_read),
-        "written": running_totals(run.ledger.written, rows.recorded_written),
+        "read": running_totals(by_rules.read, audit.read),
+        "written": running_totals(
+            (by_rules.cached - by_rules.read) * counts_writes(audit.trace), audit.cached - audit.read
+        ),
     }

@@ -21,9 +21,14 @@ class Sharing:
         """Of each request, the longest prefix that had been sent before."""
         return self._shared["tokens"]
 
+    @property
+    def last_sent_by(self) -> Ints:
+        """The request that last sent that prefix, or UNKNOWN."""
+        return self._shared["last_sent_by"]
+
     def gaps_s(self, requests: Ints | slice = slice(None)) -> Floats:
         """Since that prefix was last sent, or NaN if there is none."""
-        times_us, earlier = self._trace.requests.time_us, self._shared["last_sent_by"][requests]
+        times_us, earlier = self._trace.requests.time_us, self.last_sent_by[requests]
         return np.where(earlier == UNKNOWN, np.nan, (times_us[requests] - times_us[earlier]) / MICROS)
 
     @cached_property

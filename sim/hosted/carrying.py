@@ -1,0 +1,145 @@
+"""Decides how much of an audit a replay carries over.
+
+What happened comes from the log, so as it was logged a request has its own counters. The rules cannot see why it
+missed where they predict a hit, so that stays a miss in a what-if. A hit that they do not predict stays only on the
+same cache.
+"""
+
+import numpy as np
+
+from sim._core import Cause
+from sim.columns import UNKNOWN, Bools, Float32s, Floats, Ints, compact, group_rows, look_up
+from sim.hosted.audit import Audit, counts_writes, resized
+from sim.hosted.evidence import Evidence
+from sim.hosted.transit import long_depths
+from sim.scenario import Cache, Scenario
+from sim.trace.as_logged import is_on_logged_model
+from sim.trace.trace import Trace
+from sim.units import counted
+
+# Public Claude Code transcripts: 152 of 177 one-hour entries were read after a gap of 7 to 60 minutes.
+PUBLIC_SURVIVAL = 0.86
+_PRIOR_GAPS = 10  # the weight of what is assumed against the log's own gaps, so that one lost entry decides nothing
+
+
+def carry_over(audit: Audit | None, trace: Trace, scenario: Scenario) -> Evidence:
+    """For `trace`, which has the audit's requests under the scenario's model and edits of text."""
+    rows, evidence = trace.requests, Evidence.of_times_alone(trace.requests)
+    if audit is None:
+        return evidence
+
+    def here(tokens: Ints) -> Ints:
+        return resized(tokens, audit.trace.requests.prompt_tokens, rows.prompt_tokens)
+
+    evidence = evidence.with_columns(*_describe(audit), warm_tokens=here(audit.warm_tokens))
+    if not scenario.logs.carry_misses:
+        return evidence.with_columns("The replay follows the rules alone, even where the log shows otherwise.")
+
+    # A gateway's or a provider's faults do not follow a request to another provider. An unseen change of prompt does.
+    carries = compact(rows.inferred | _has_same_provider(audit.trace, trace))
+    is_counted, expected = audit.is_counted & carries, audit.expected
+    is_as_logged = compact(is_counted & is_on_logged_model(trace, rows.model) & (scenario.cache == Cache()))
+    fell_short = compact(audit.fell_short & carries)
+    read = np.where(is_as_logged | fell_short, audit.read, expected.read)
+    has_writes = is_as_logged & counts_writes(audit.trace)
+    cached = np.where(has_writes, audit.cached, np.maximum(expected.cached, read))
+    gain_share, discounts = _gain_shares(audit, scenario)
+    return evidence.with_columns(
+        *_describe_misses(int(np.count_nonzero(fell_short))),
+        *discounts,
+        expected_read=here(expected.read),
+        expected_cached=here(expected.cached),
+        logged_read=here(read),
+        logged_cached=here(cached),
+        logged_long=np.where(has_writes, rows.recorded_written_long, UNKNOWN),
+        long_depth=np.where(audit.dropped.long_ttl, 0, long_depths(trace)),
+        gain_share=np.where(carries, gain_share, 1),
+        fell_short=fell_short,
+        drops_markers=audit.dropped.markers & carries,
+        drops_long_ttl=audit.dropped.long_ttl & carries,
+    )
+
+
+def _has_same_provider(logged: Trace, trace: Trace) -> Bools:
+    numbers: dict[tuple[str, str], int] = {}
+
+    def providers(of: Trace) -> Ints:
+        own = [numbers.setdefault((model.provider, model.rules.mechanism), len(numbers)) for model in of.models]
+        return look_up(own, of.requests.model)
+
+    is_same: Bools = providers(logged) == providers(trace)
+    return is_same
+
+
+def _gain_shares(audit: Audit, scenario: Scenario) -> tuple[Float32s, list[str]]:
+    """For each request, how much of a larger read than the rules gave would really happen."""
+    rows, expected, survival = audit.trace.requests, audit.expected, scenario.logs.survival
+    shares, sentences = np.ones(len(rows), np.float32), list[str]()
+    long_gaps = audit.long_gaps() if survival is None else np.zeros(len(rows), bool)
+
+    def survival_of(among: Bools, prior: Floats | float) -> Floats | float:
+        if survival is not None:
+            return survival
+        gaps = long_gaps & among
+        hits = np.count_nonzero(gaps & (audit.read >= np.float32(0.9) * expected.read))
+        return (hits + _PRIOR_GAPS * prior) / (np.count_nonzero(gaps) + _PRIOR_GAPS)
+
+    if (known := audit.is_counted & ~rows.inferred).any():
+        reliability = _reliability(audit, known)
+        kept_longer = np.minimum(survival_of(known, reliability), reliability if survival is None else 1)
+        shares[known] = np.where(expected.cause == Cause.EXPIRED, kept_longer, reliability)[known]
+        if (least := float(shares.min())) < 0.995:
+            sentences.append(
+                f"A hit that a change gains counts as often as the log's predicted hits happen: {least:.0%} or more."
+            )
+        partly = known & audit.fell_short & ~audit.dropped.under_minimum
+        shares[partly] = audit.read[partly] / expected.read[partly]
+    if rows.inferred.any():
+        share = survival_of(rows.inferred, PUBLIC_SURVIVAL)
+        shares[rows.inferred] = share
+        shares[rows.inferred & audit.fell_short] = 0
+        basis = "as set" if survival is not None else "the rate in public transcripts"
+        if gaps := int(np.count_nonzero(long_gaps & rows.inferred)):
+            basis += f", weighed with the log's own {counted(gaps, 'such gap')}"
+        sentences.append(f"A hit gained only by keeping an entry longer counts {share:.0%} ({basis}).")
+    return shares, sentences
+
+
+def _reliability(audit: Audit, among: Bools) -> Floats:
+    """For each request, the share of the tokens that its model and upstream were expected to read, and did."""
+    rows, dropped = audit.trace.requests, audit.dropped
+    expected = audit.expected.read * (among & ~dropped.markers & ~dropped.under_minimum)
+    _, group = group_rows(rows.model, rows.upstream)
+    lost = np.bincount(group, (expected - audit.read).clip(0) * audit.fell_short)
+    shares: Floats = 1 - lost / np.bincount(group, expected).clip(1)
+    return shares[group]
+
+
+def _describe(audit: Audit) -> list[str]:
+    rows, sentences = audit.trace.requests, []
+    if warm := int(np.count_nonzero(audit.warm_tokens)):
+        tokens = int(audit.warm_tokens.sum())
+        sentences.append(
+            f"What {counted(warm, 'first call')} read ({tokens:,} tokens) is taken as cached before the log."
+        )
+    if inferred := int(np.count_nonzero(rows.inferred)):
+        sentences.append(
+            f"The log has no prompts for {counted(inferred, 'request')}: their prefixes are inferred from "
+            "how the counters grow."
+        )
+    if audit.trace.read_under.client.normalize:
+        sentences.append(
+            "The log cannot be read again as it was sent, so its edited requests follow the rules alone. "
+            "Give it as a file to have its own misses carried over."
+        )
+    pays_to_write = audit.trace.by_rules(lambda rules: rules.reports_writes)
+    if silent := int(np.count_nonzero(audit.is_counted & pays_to_write & ~rows.counts_writes)):
+        sentences.append(
+            f"The log counts reads and not writes for {counted(silent, 'request')}. The recorded bill lacks what "
+            "their writes cost beyond plain input, and the replay adds it."
+        )
+    return sentences
+
+
+def _describe_misses(count: int) -> list[str]:
+    return [f"Recorded misses that the rules do not predict ({count:,}) stay misses in any what-if."] if count else []
