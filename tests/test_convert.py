@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from logs import FILES, SECRET
 from strategies import hash_traces, long_traces, native_traces
-from support import DATA, command, jsonl, native, needs_data, reads, run, run_bytes
+from support import DATA, command, contents, jsonl, native, needs_data, reads, run, run_bytes
 
 import sim
 
@@ -144,7 +144,7 @@ EXTENDS = {"native_version": 2, "prompt_tokens": 2100, "extends": {"id": "x", "b
         ({"extends": {"id": "y", "blocks": 1}, "id": "y"}, "extends: .* is missing"),
         ({"id": "x"}, "id: another line has this id and a different prompt"),
         ({"prompt_tokens": None}, "prompt_tokens: is missing"),
-        ({"native_version": 3}, "native_version: 3 is from a later release"),
+        ({"native_version": 4}, "native_version: 4 is from a later release"),
     ],
 )
 def test_a_line_that_cannot_extend_another_is_named(fields, message):
@@ -156,3 +156,73 @@ def test_in_version_1_the_new_names_are_the_users_own():
     result = run([native(time, ("a", 2000, "5m"), id=time, extends="the last") for time in (0, 9)])
     assert reads(result) == [0, 2000]
     assert "not used: 'extends', 'id'" in " ".join(result.summary.assumptions)
+
+
+CLUES = {
+    "cache_key": SECRET,
+    "upstream": "google-vertex/us-east5",
+    "client_version": "2.1.90",
+    "miss_reason": "system_changed",
+    "attribution": 7,
+    "cost": 0.000_012_345,
+    "extras": {"passes": [{"model": "claude-haiku-4-5", "input_tokens": 9}], "web_searches": 2},
+}
+
+
+def with_clues(*changes):
+    lines = [native(9 * n, ("a", 2000, "5m"), native_version=3, **CLUES | each) for n, each in enumerate(changes)]
+    return run(lines)
+
+
+@pytest.mark.parametrize("keep_names", [False, True])
+def test_clues_cost_and_extras_are_carried(keep_names):
+    original = with_clues({}, {"cache_key": "other", "attribution": 0, "cost": 0}, {})
+    data = converted(original, keep_names=keep_names)
+    before, after = contents(original.trace)[0], contents(run_bytes(data).trace)[0]
+    assert before["stated_nanodollars"] == [12_345, 0, 12_345]
+    for name in ("upstream", "client_version", "miss_reason", "stated_nanodollars", "extras"):
+        assert after[name] == before[name]
+    for name in ("cache_key", "attribution"):
+        assert before[name][0] != after[name][0] == after[name][2] != after[name][1]
+    assert_replays_alike(original)
+
+
+@pytest.mark.parametrize("name", ["upstream", "client_version", "miss_reason"])
+def test_a_clue_that_is_not_a_public_word_is_hashed(name):
+    data = converted(with_clues({name: f"Azure {SECRET} 1"}, {name: f"Azure {SECRET} 2"}))
+    assert SECRET.encode() not in data
+    assert len({json.loads(line)[name] for line in data.splitlines()}) == 2
+
+
+def test_only_the_lines_that_need_version_3_have_it():
+    original = run([native(0, ("a", 2000)), native(9, ("a", 2000), native_version=3, cost=0)])
+    assert [json.loads(line).get("native_version") for line in sim.to_native(original.trace)] == [None, 3]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", CLUES)
+def test_before_version_3_its_names_are_the_users_own(name, version):
+    result = run([native(0, ("a", 2000, "5m"), native_version=version, **{name: own}) for own in (CLUES[name], [])])
+    assert contents(result.trace) == contents(run([native(0, ("a", 2000, "5m"))] * 2).trace)
+    assert f"not used: '{name}'" in " ".join(result.summary.assumptions)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"cost": -1}, "cost: expected"),
+        ({"attribution": 2**31}, "attribution: expected"),
+        ({"extras": {"web_search": 1}}, "extras.web_search: is not a known field"),
+        ({"extras": {"passes": [{"written_long": 1}]}}, r"extras.passes\[0\]: more tokens were written"),
+        ({"native_version": 0}, "native_version: expected"),
+    ],
+)
+def test_a_bad_field_of_version_3_is_named(fields, message):
+    with pytest.raises(sim.InputError, match=f"line 1: {message}"):
+        run([native(0, ("a", 2000), native_version=3) | fields])
+
+
+def test_usage_without_cache_counters_gains_none():
+    original = run([{"time": 0, "model": "gpt-4o", "usage": {"prompt_tokens": 5000}}])
+    assert json.loads(converted(original))["usage"] == {"input_tokens": 5000}
+    assert run_bytes(converted(original)).trace.requests.recorded_read.tolist() == [-1]

@@ -14,7 +14,9 @@ from logs import FIRST, SECRET, usage
 from support import MARK, SONNET, causes, reads, text, user
 
 import sim
-from sim.recorder.exchange import LineMaker
+from sim.recorder.exchange import Exchange, LineMaker
+from sim.rules import Catalog
+from sim.trace.privacy.key import kept_key, user_key
 
 KEY = "sk-not-a-real-key"
 PREFILL_S = 0.05
@@ -216,3 +218,93 @@ def test_a_file_that_was_rotated_stands_alone(options, path, rotate):
     rotate(path)
     converse(client, range(13, 16))
     assert replayed(path).summary.requests == 3
+
+
+def recorded_lines(path):
+    sim.flush_recordings()
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def first_block(options, path, **key):
+    ask(sim.record(anthropic.Anthropic(**options), path, **key), messages=[user(text("yes please ", 80))])
+    return next(block for block in recorded_lines(path)[-1]["blocks"] if "sketch" in block)
+
+
+def test_a_guess_at_a_prompt_needs_the_users_key(options, path, monkeypatch):
+    default = first_block(options, path)
+    assert first_block(options, path, key=user_key().secret) == default
+    body = json.dumps({"model": SONNET, "messages": [user(text("yes please ", 80))]}).encode()
+    unkeyed = LineMaker("")
+    guess = unkeyed.line(Exchange("/v1/messages", body, [None] * 3))[1].unpacked()[-1]
+    assert default["id"] != unkeyed.hash.of_id(int(guess["id"]))
+    for sketch in (unkeyed.hash.of_sketch(int(guess["sketch"])), f"{guess['sketch']:016x}"):
+        assert sum(a == b for a, b in zip(bytes.fromhex(sketch), bytes.fromhex(default["sketch"]), strict=True)) < 4
+    monkeypatch.setenv("PREFIXSIM_KEY", "ours")
+    assert first_block(options, path) == first_block(options, path, key="ours") != default
+    assert first_block(options, path, key="mine") != first_block(options, path)
+
+
+def test_without_a_home_to_write_in_the_calls_go_on_and_are_keyed(options, path, monkeypatch, caplog):
+    path.touch()
+    monkeypatch.setenv("XDG_STATE_HOME", str(path / "state"))
+    monkeypatch.setattr("sim.trace.privacy.key.kept_key", kept_key.__wrapped__)
+    assert first_block(options, path) == first_block(options, path)
+    assert len(user_key().secret) == 64
+    assert caplog.text.count("set PREFIXSIM_KEY") == 1
+
+
+def test_labels_and_models_lose_their_private_parts(options, path):
+    labels = {"session": "zebra@example.com", "route": "/api/chat", "scope": "/home/zebra/app"}
+    client = sim.record(openai.OpenAI(**options), path, **labels)
+    for model in ("ft:gpt-4o-2024-08-06:zebra::x1", "/home/zebra/Llama-3.1-8B"):
+        client.chat.completions.create(model=model, messages=[{"role": "user", "content": "hi"}])
+    tuned, own = recorded_lines(path)
+    assert "zebra" not in path.read_text()
+    assert (tuned["session"], tuned["route"]) == (own["session"], "/api/chat")
+    assert tuned["model"].startswith("ft:gpt-4o-2024-08-06:")
+    assert own["model"].endswith("/Llama-3.1-8B")
+
+
+def test_each_cache_key_is_hashed_and_has_prompts_of_its_own(options, path):
+    client = sim.record(openai.OpenAI(**options), path, scope="team")
+    messages = [{"role": "user", "content": f"{n} " * 400} for n in range(10)]
+    for key in "aba":
+        client.chat.completions.create(model="gpt-4o", messages=messages, prompt_cache_key=SECRET + key)
+    lines = recorded_lines(path)
+    assert [(line["scope"], line["native_version"], "extends" in line) for line in lines] == [
+        ("team", 3, extends) for extends in (False, False, True)
+    ]
+    assert lines[0]["cache_key"] == lines[2]["cache_key"] != lines[1]["cache_key"]
+    assert replayed(path).summary.requests == 3
+
+
+def line_of(body, *events):
+    """One event is a whole response, and several are a stream."""
+    sent = json.dumps(events[0]) if len(events) == 1 else "".join(f"data: {json.dumps(e)}\n\n" for e in events)
+    exchange = Exchange("/v1/messages", json.dumps({"messages": FIRST} | body).encode(), [None] * 3, status=200)
+    exchange.receive(sent.encode())
+    return LineMaker("k").line(exchange)[0]
+
+
+def test_clues_are_recorded():
+    message = MESSAGE | {"provider": "Amazon Bedrock", "diagnostics": {"cache_miss_reason": {"type": "tools_changed"}}}
+    lines = [
+        line_of({"model": SONNET, "system": f"x-anthropic-billing-header: cc_version=2.1.90.a; cch={cch};"}, *events)
+        for cch, events in (("1", [message]), ("2", [{"message": message}, {"type": "message_stop"}]), ("1", [message]))
+    ]
+    assert {(line.upstream, line.client_version, line.miss_reason) for line in lines} == {
+        ("Amazon Bedrock", "2.1.90", "tools_changed")
+    }
+    assert lines[0].attribution == lines[2].attribution != lines[1].attribution
+
+
+def test_the_catalog_chooses_between_a_deployment_and_the_model_that_served_it(monkeypatch):
+    monkeypatch.setattr(Catalog, "billed_name", lambda self, asked, served: f"{asked} as {served}")
+    stream_without_usage = ({"model": "", "choices": []}, {"model": "gpt-4o", "choices": []})
+    assert line_of({"model": "prod"}, *stream_without_usage).model == "prod as gpt-4o"
+
+
+def test_usage_without_cache_counters_gains_none():
+    line = line_of({"model": "gpt-4o"}, {"usage": {"prompt_tokens": 50, "prompt_tokens_details": None}})
+    usage = line.usage.normalised("usage")
+    assert (usage.prompt_tokens, usage.read, usage.written) == (50, None, None)

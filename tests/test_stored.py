@@ -4,9 +4,10 @@ import hashlib
 
 import pytest
 from apps import chat_log
-from support import ROOT, assumed, reads, trace_file
+from support import ROOT, assumed, contents, reads, trace_file
 
 import sim
+from sim.trace.usage import Extras, Pass
 
 STORED = ROOT / "tests/stored"
 
@@ -16,6 +17,23 @@ def test_traces(version, read):
     result = sim.run(STORED / f"trace-v{version}.jsonl")
     assert sorted(reads(result)) == read
     assert "not used" not in assumed(result)
+
+
+def test_a_version_3_trace_has_its_clues_cost_and_extras():
+    trace = sim.read_trace(STORED / "trace-v3.jsonl")
+    columns = contents(trace)[0]
+    assert "not used" not in " ".join(trace.assumptions)
+    assert columns["cache_key"] == ["5d41402abc4b2a76", "5d41402abc4b2a76", None]
+    assert columns["upstream"] == ["Azure", "OpenAI", None]
+    assert columns["client_version"] == [None, None, "2.1.90"]
+    assert columns["miss_reason"] == [None, "tools_changed", None]
+    assert columns["attribution"] == [-1, -1, 1234567]
+    assert columns["stated_nanodollars"] == [12_500_000, 13_250_000, -1]
+    compaction = Pass(
+        model="claude-haiku-4-5", input_tokens=900, read=40, written=30, written_long=20, output_tokens=10
+    )
+    assert Extras.of_label(columns["extras"][2]) == Extras(passes=(compaction,), web_searches=2, file_searches=1)
+    assert trace.tree.ancestor(trace.requests.tip[1], 1) == trace.requests.tip[0]
 
 
 def test_settings_and_rules_give_the_first_releases_bill():

@@ -1,3 +1,4 @@
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -27,7 +28,9 @@ def convert(
             help="Key the hashes with this, so that files can be replayed together. Default: a random key.",
         ),
     ] = None,
-    keep_names: Annotated[bool, Option("--keep-names", help="Do not hash sessions, routes and workspaces.")] = False,
+    keep_names: Annotated[
+        bool, Option("--keep-names", help="Keep sessions, routes and workspaces, but for paths, accounts and the like.")
+    ] = False,
     whole_prompts: Annotated[
         bool,
         Option(
@@ -62,5 +65,8 @@ def convert(
         lines = sim.to_mooncake(trace, block_tokens)
     written = write_lines(lines, out)
     refused = f", leaving out {len(trace) - written:,} that were refused" if written < len(trace) else ""
-    for sentence in [*trace.assumptions, f"Wrote {counted(written, 'request')} to {out}{refused}."]:
+    notes = list(trace.assumptions)
+    if to == Format.native and any(os.path.exists(model.name) for model in trace.models):
+        notes.append("The model's path is left out of the file, so give it again with --model to replay on a fleet.")
+    for sentence in [*notes, f"Wrote {counted(written, 'request')} to {out}{refused}."]:
         print(printable(sentence), file=sys.stderr)

@@ -3,12 +3,10 @@
 import os
 from typing import IO
 
-import msgspec
-
 from sim._core import PrefixTree
 from sim.prompt.blocks import PackedPrompt
 from sim.trace.native.format import Line
-from sim.trace.native.writer import KeyedHash, PromptWriter
+from sim.trace.native.writer import KeyedHash, PromptWriter, encoded
 
 # Past this many, it forgets them all, and each conversation under way is written in full once more.
 _REMEMBERED_BLOCKS = 200_000
@@ -30,7 +28,7 @@ class Recording:
                     self._forget()
                 if prompt:
                     self._fill_in(line, prompt)
-                text = msgspec.json.encode(line) + b"\n"
+                text = encoded(line)
                 after_torn_line = b"" if _ends_a_line(file) else b"\n"
                 file.write(after_torn_line + text)
                 self._last_line, self._last_end = text, file.tell()
@@ -40,7 +38,7 @@ class Recording:
 
     def _forget(self) -> None:
         self._tree = PrefixTree()
-        self._roots: dict[tuple[object, object], int] = {}
+        self._roots: dict[tuple[object, ...], int] = {}
         self._prompts = PromptWriter(self._tree, self._hash)
         self._blocks = 0
 
@@ -50,9 +48,10 @@ class Recording:
         return file.read(len(self._last_line)) == self._last_line
 
     def _fill_in(self, line: Line, prompt: PackedPrompt) -> None:
-        if (line.model, line.scope) not in self._roots:
-            self._roots[line.model, line.scope] = self._tree.add_root(block_tokens=0, joins_tool_runs=False)
-        tip = self._tree.insert_blocks(self._roots[line.model, line.scope], prompt.blocks, 0)
+        cache = (line.model, line.scope, line.cache_key)
+        if cache not in self._roots:
+            self._roots[cache] = self._tree.add_root(block_tokens=0, joins_tool_runs=False)
+        tip = self._tree.insert_blocks(self._roots[cache], prompt.blocks, 0)
         self._prompts.write(line, tip, prompt.markers, prompt.unpacked())
         self._blocks += len(line.blocks or ()) + 1
 

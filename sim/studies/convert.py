@@ -1,7 +1,6 @@
 """Writes a Trace back out with no text in it: as a native trace, or as a Mooncake trace for other tools."""
 
 import os
-import re
 from collections.abc import Iterator
 from itertools import count
 from types import SimpleNamespace
@@ -9,16 +8,18 @@ from typing import Literal
 
 import msgspec
 import numpy as np
+from msgspec import structs
 
 from sim.columns import UNKNOWN, batches
 from sim.prompt.blocks import Refusal
-from sim.rules import Model
+from sim.rules import Catalog, Model
 from sim.trace.io.times import as_date
 from sim.trace.native.format import Line
-from sim.trace.native.writer import KeyedHash, PromptWriter, native_usage
+from sim.trace.native.labels import LineLabels
+from sim.trace.native.writer import PromptWriter, encoded, native_usage
 from sim.trace.trace import Trace
-from sim.trace.usage import Usage
-from sim.units import MICROS
+from sim.trace.usage import Extras, Usage
+from sim.units import MICROS, NANOS
 
 _OUR_OWN_NAMES = ("main", "subagent")
 
@@ -30,13 +31,14 @@ def to_native(
 
     Without a key, a random one is used and forgotten. With `whole_prompts`, no line refers to another.
     """
-    hash = KeyedHash(key or os.urandom(32))
-    prompts = PromptWriter(trace.tree, hash, whole_prompts)
-    model_names = [_shareable(model) for model in trace.models]
+    labels = LineLabels(key or os.urandom(32), keep_names)
+    prompts = PromptWriter(trace.tree, labels.hash, whole_prompts)
+    model_names = [labels.model(_without_alias(model)) for model in trace.models]
+    catalog = trace.read_under.catalog()
 
     def name(index: int) -> str | None:
         text = trace.name(index)
-        return text if text is None or keep_names or text in _OUR_OWN_NAMES else hash.of_text(text)
+        return text if text in _OUR_OWN_NAMES else labels.name(text)
 
     for number, row in enumerate(_rows(trace)):
         model, logged = trace.models[row.model], _known(row.logged_model)
@@ -47,11 +49,12 @@ def to_native(
             session=name(row.session),
             route=name(row.route),
             scope=name(row.scope),
-            cache_key=name(row.cache_key),
             output_tokens=_known(row.output_tokens),
             ttft_s=_seconds(row.recorded_ttft_us),
             answered_s=_seconds(row.answered_us),
-            usage=native_usage(_usage(trace, row)),
+            usage=native_usage(_usage(trace, row, labels)),
+            cost=None if row.stated_nanodollars == UNKNOWN else row.stated_nanodollars / NANOS,
+            extras=None if row.extras == UNKNOWN else labels.extras(_extras(trace.names[row.extras], catalog)),
             prompt_tokens=row.prompt_tokens,
             sizes=_sizes(row),
             refused=Refusal(row.refusal).name.lower() if row.refusal else None,
@@ -59,8 +62,16 @@ def to_native(
             opens=row.opens,
             placeholder_output=row.placeholder_output,
         )
+        labels.add_clues(
+            line,
+            cache_key=trace.name(row.cache_key),
+            upstream=trace.name(row.upstream),
+            client_version=trace.name(row.client_version),
+            miss_reason=trace.name(row.miss_reason),
+            attribution=row.attribution,
+        )
         prompts.write(line, row.tip, trace.markers_of(number))
-        yield msgspec.json.encode(line) + b"\n"
+        yield encoded(line)
 
 
 def to_mooncake(trace: Trace, block_tokens: int | None = None) -> Iterator[bytes]:
@@ -104,7 +115,7 @@ def _sizes(row: SimpleNamespace) -> Literal["exact", "estimated", "inferred"]:
     return "estimated" if row.estimated else "exact"
 
 
-def _usage(trace: Trace, row: SimpleNamespace) -> Usage:
+def _usage(trace: Trace, row: SimpleNamespace, labels: LineLabels) -> Usage:
     return Usage(
         prompt_tokens=_known(row.recorded_prompt),
         read=_known(row.recorded_read),
@@ -112,15 +123,19 @@ def _usage(trace: Trace, row: SimpleNamespace) -> Usage:
         written_long=row.recorded_written_long,
         server_tools=row.server_tools,
         batch=row.batch,
-        speed=trace.name(row.speed),
-        region=trace.name(row.region),
+        speed=labels.kept(trace.name(row.speed)),
+        region=labels.kept(trace.name(row.region)),
     )
 
 
-def _shareable(model: Model) -> str:
-    """A name that needs no alias, and holds no AWS account number."""
-    name = model.name if model.name.lower() == model.listed_as else model.listed_as
-    return re.sub(r"arn:aws.*/", "bedrock/", name)
+def _extras(label: str, catalog: Catalog) -> Extras:
+    extras = Extras.of_label(label)
+    passes = (structs.replace(p, model=p.model and _without_alias(catalog.named(p.model))) for p in extras.passes)
+    return structs.replace(extras, passes=tuple(passes))
+
+
+def _without_alias(model: Model) -> str:
+    return model.name if model.name.lower() == model.listed_as else model.listed_as
 
 
 def _known(value: int) -> int | None:

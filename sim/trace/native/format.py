@@ -3,17 +3,21 @@
 Users keep these files, so a field is never removed and never changes its meaning.
 """
 
+from operator import attrgetter
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from sim._core import Kind, Tier
-from sim.trace.usage import LoggedUsage
+from sim.trace.usage import Extras, LoggedUsage, Pass
 from sim.units import MAX_TOKENS, Name, Seconds, Tokens
 
-VERSION = 2
-# A line of version 1 may have fields of these names that are the user's own.
-SINCE_VERSION_2 = ("id", "extends")
+VERSION = 3
+# The fields that each version added. On a line of an earlier version, fields of these names are the user's own.
+ADDED_IN = {
+    2: ("id", "extends"),
+    3: ("cache_key", "upstream", "client_version", "miss_reason", "attribution", "cost", "extras"),
+}
 
 KindName = Literal["content", "tool_use", "tool_result", "parameters"]
 KINDS: dict[Kind, KindName] = {
@@ -48,13 +52,20 @@ class Extends(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     cache: dict[BlockCount, str] = {}  # this request's markers on those blocks, by their number from 1
 
 
+class LinePass(Pass, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class LineExtras(Extras, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    passes: tuple[LinePass, ...] = ()
+
+
 class Line(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, gc=False):
     time: float | str
     model: Name | None = None
     session: Name | int | None = None
     route: Name | int | None = None
     scope: Name | int | None = None
-    cache_key: Name | None = None
     output_tokens: Tokens | None = None
     ttft_s: Seconds | None = None
     usage: LoggedUsage | None = None
@@ -72,6 +83,23 @@ class Line(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     id: Name | None = None
     extends: Extends | None = None
 
+    cache_key: Name | None = None
+    upstream: Name | None = None
+    client_version: Name | None = None
+    miss_reason: Name | None = None
+    attribution: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
+    cost: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    extras: LineExtras | None = None
+
     blocks: list[Block] | None = None
     block_tokens: Annotated[int, Meta(ge=1, le=1 << 20)] | None = None
     hash_ids: list[int] | None = None
+
+    def least_version(self) -> int:
+        """The earliest that has every field which is set, so that the most releases can read the line."""
+        if _VERSION_3_VALUES(self) != _UNSET:
+            return 3
+        return 1 if self.id is None and self.extends is None else 2
+
+
+_VERSION_3_VALUES, _UNSET = attrgetter(*ADDED_IN[3]), (None,) * len(ADDED_IN[3])

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 
 from sim._core import Flag, Kind, PrefixTree, SentPrompts, Tier
 from sim.prompt.blocks import Blocks, Marker
-from sim.trace.native.format import KINDS, TIERS, VERSION, Block, Extends, Line
+from sim.trace.native.format import KINDS, TIERS, Block, Extends, Line
 from sim.trace.usage import Lifetimes, LoggedUsage, Usage
 
 # A prompt that shares fewer blocks than this is written in full. That takes little more room, and stands alone.
@@ -66,16 +66,9 @@ class PromptWriter:
             line.extends = Extends(self._ids[written.latest_through(shared)], depth, earlier_ttls)
         if tree.depth(tip) >= _LEAST_SHARED_BLOCKS:
             # From its content, so that files and processes need not agree on anything to share a name.
-            content = (
-                line.model,
-                line.scope,
-                line.cache_key,
-                line.extends,
-                line.blocks,
-                line.block_tokens,
-                line.hash_ids,
-            )
-            line.native_version, line.id = VERSION, xxh3_64_hexdigest(msgspec.json.encode(content))
+            cache = (line.model, line.scope, line.cache_key)
+            prompt = (line.extends, line.blocks, line.block_tokens, line.hash_ids)
+            line.id = xxh3_64_hexdigest(msgspec.json.encode((cache, prompt)))
             written.add(len(self._ids), tip)
             self._ids.append(line.id)
 
@@ -98,6 +91,12 @@ class PromptWriter:
         ]
 
 
+def encoded(line: Line) -> bytes:
+    """A finished line, as it is in a file."""
+    line.native_version = line.least_version()
+    return msgspec.json.encode(line) + b"\n"
+
+
 def native_usage(usage: Usage) -> LoggedUsage | None:
     """In Anthropic's spelling, without the output, which has a field of its own."""
     logged = LoggedUsage(
@@ -106,11 +105,12 @@ def native_usage(usage: Usage) -> LoggedUsage | None:
         speed=usage.speed,
         inference_geo=usage.region,
     )
-    if usage.prompt_tokens is not None and usage.read is not None and usage.written is None:
+    if usage.prompt_tokens is None or usage.read is None:  # a cache counter here would make the unknown a zero
+        logged.input_tokens = usage.prompt_tokens
+    elif usage.written is None:
         logged.prompt_tokens, logged.cached_input_tokens = usage.prompt_tokens, usage.read
-    elif usage.prompt_tokens is not None:
-        logged.input_tokens = usage.prompt_tokens - (usage.read or 0) - (usage.written or 0)
-        if usage.read is not None:
-            logged.cache_read_input_tokens, logged.cache_creation_input_tokens = usage.read, usage.written
-            logged.cache_creation = None if usage.written_long is None else Lifetimes(usage.written_long)
+    else:
+        logged.input_tokens = usage.prompt_tokens - usage.read - usage.written
+        logged.cache_read_input_tokens, logged.cache_creation_input_tokens = usage.read, usage.written
+        logged.cache_creation = None if usage.written_long is None else Lifetimes(usage.written_long)
     return None if logged == LoggedUsage() else logged

@@ -4,32 +4,37 @@ import contextlib
 import difflib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 from xxhash import xxh3_64_intdigest
 
 from sim._core import Flag, pack_block
+from sim.columns import UNKNOWN
 from sim.errors import FieldError, shown
 from sim.prompt.blocks import PackedPrompt, Refusal, check_markers
 from sim.rules import Rules
 from sim.trace.calls import Call
 from sim.trace.io.records import Fields
-from sim.trace.native.format import KINDS, SINCE_VERSION_2, TIERS, VERSION, Block, Line
+from sim.trace.native.format import ADDED_IN, KINDS, TIERS, VERSION, Block, Line
 from sim.trace.readers.base import Reader
 from sim.trace.readers.mooncake import fits, misfit
-from sim.trace.usage import NO_USAGE
+from sim.trace.usage import NO_USAGE, OVER_THE_WRITES, Usage
 from sim.units import MAX_TOKENS
 
 _decode = msgspec.json.Decoder(Line, strict=False).decode
 _TIERS = {name: tier for tier, name in TIERS.items()}
 _KINDS = {name: kind for kind, name in KINDS.items()}
-_VERSION_1_FIELDS = tuple(name for name in Line.__struct_fields__ if name not in SINCE_VERSION_2)
+_ADDED = {name: version for version, names in ADDED_IN.items() for name in names}
+_FIELDS = {
+    version: tuple(name for name in Line.__struct_fields__ if _ADDED.get(name, 1) <= version)
+    for version in range(1, VERSION + 1)
+}
 
 
 class _Versioned(Struct):
-    native_version: int = 1
+    native_version: Annotated[int, Meta(ge=1)] = 1
 
 
 class NativeReader(Reader):
@@ -41,9 +46,6 @@ class NativeReader(Reader):
 
     def read(self, record: bytes, line: int) -> Iterator[Call]:
         request = self._decoded(record)
-        usage = request.usage.normalised("usage") if request.usage else NO_USAGE
-        if request.output_tokens is not None:
-            usage = structs.replace(usage, output_tokens=request.output_tokens)
         call = Call(
             time=self.time(request.time, "time"),
             line=line,
@@ -53,7 +55,11 @@ class NativeReader(Reader):
             route=request.route,
             scope=request.scope,
             cache_key=request.cache_key,
-            usage=usage,
+            upstream=request.upstream,
+            client_version=request.client_version,
+            miss_reason=request.miss_reason,
+            attribution=UNKNOWN if request.attribution is None else request.attribution,
+            usage=_usage(request),
             ttft_s=request.ttft_s,
             answered_s=request.answered_s,
             opens=request.opens,
@@ -74,8 +80,7 @@ class NativeReader(Reader):
     def _decoded(self, record: bytes) -> Line:
         with contextlib.suppress(msgspec.ValidationError):
             request = _decode(record)
-            is_plain_version_1 = request.native_version == 1 and not (request.id or request.extends)
-            if is_plain_version_1 or request.native_version == VERSION:
+            if request.least_version() <= request.native_version <= VERSION:
                 return request
         return self._decoded_with_extras(record)
 
@@ -85,7 +90,7 @@ class NativeReader(Reader):
         version = msgspec.convert(fields, _Versioned, strict=False).native_version
         if version > VERSION:
             raise FieldError("native_version", f"{version} is from a later release of prefixsim; upgrade to read it")
-        fields = self._known(fields, Line.__struct_fields__ if version == VERSION else _VERSION_1_FIELDS, "")
+        fields = self._known(fields, _FIELDS[version], "")
         if isinstance(blocks := fields.get("blocks"), list):
             names = Block.__struct_fields__
             fields["blocks"] = [self._known(block, names, f"blocks[{i}].") for i, block in enumerate(blocks)]
@@ -111,6 +116,20 @@ def _meant(name: str, fields: tuple[str, ...]) -> str | None:
         return "cache"
     close = difflib.get_close_matches(name, [field for field in fields if field != "native_version"], 1, 0.78)
     return close[0] if close else None
+
+
+def _usage(request: Line) -> Usage:
+    usage = request.usage.normalised("usage") if request.usage else NO_USAGE
+    if request.output_tokens is not None:
+        usage = structs.replace(usage, output_tokens=request.output_tokens)
+    if request.cost is not None:
+        usage = structs.replace(usage, cost=request.cost)
+    if request.extras:
+        for index, each in enumerate(request.extras.passes):
+            if each.written_long > each.written:
+                raise FieldError(f"extras.passes[{index}]", OVER_THE_WRITES)
+        usage = structs.replace(usage, extras=request.extras)
+    return usage
 
 
 def _of_hashes(request: Line, ids: list[int]) -> PackedPrompt:
