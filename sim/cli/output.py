@@ -1,7 +1,6 @@
 """Shows a command's result: on standard output, and as a report."""
 
 import json
-import shlex
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -31,4 +30,4 @@ def save_report(page: Page, charts: Sequence[Chart], path: Path) -> None:
     """Write the report of the command that is running."""
     from sim.report.html import write_report
 
-    write_report(sys.argv[1], page, charts, shlex.join(["sim", *sys.argv[1:]]), path)
+    write_report(sys.argv[1:], page, charts, path)

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from sim.report.text import printable
+from sim.trace.privacy.redaction import Redactor
 
 Spec = dict[str, object]  # a piece of Plotly's JSON
 Values = Sequence[float | str | None]
@@ -149,6 +150,9 @@ def _logarithm(value: float) -> float | None:
 
 
 def label(name: str, width: int = 30) -> str:
-    """Text from a log, cut to `width` and escaped. Plotly would take tags in it for markup."""
-    text = printable(name)
+    """Text from a log, cut to `width` and escaped. Plotly would take tags in it for markup.
+
+    It is redacted first, since what is left of a private name after a cut could not be recognised.
+    """
+    text = printable(Redactor().name(name))
     return html.escape(text if len(text) <= width else text[: width - 1] + "\N{HORIZONTAL ELLIPSIS}", quote=False)

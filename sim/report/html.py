@@ -11,13 +11,16 @@ import msgspec
 from sim.files import replacing
 from sim.report.chart import Chart
 from sim.report.page import Item, Page, Table
+from sim.report.sharing import Sharing
 from sim.report.text import printable
 
 _MOST_ROWS = 1000
 
 
-def write_report(name: str, page: Page, charts: Sequence[Chart], command: str, path: Path) -> None:
-    """Write the report of `sim <name>`, ending with the `command` that made it. Raises InputError if it cannot."""
+def write_report(arguments: Sequence[str], page: Page, charts: Sequence[Chart], path: Path) -> None:
+    """Write the report of `sim <arguments>`, without what is private. Raises InputError if it cannot."""
+    sharing = Sharing(arguments)
+    page, charts = sharing.redacted(page), sharing.redacted(list(charts))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("sim.report"),
         autoescape=True,
@@ -27,14 +30,14 @@ def write_report(name: str, page: Page, charts: Sequence[Chart], command: str, p
     )
     drawn = [chart for chart in charts if chart.series]
     text = environment.get_template("report.html").render(
-        name=name,
+        name=arguments[0],
         page=page,
         items=[section for section in page.sections if isinstance(section, Item)],
         tables=[section for section in page.sections if isinstance(section, Table) and (section.rows or section.notes)],
         charts=drawn,
         specs=msgspec.json.decode(msgspec.json.encode(drawn)),  # by way of JSON, which has null for NaN
         most_rows=_MOST_ROWS,
-        command=command,
+        command=sharing.command(),
         version=version("prefixsim"),
         plotly=files("plotly").joinpath("package_data/plotly.min.js").read_text(encoding="utf-8"),
     )

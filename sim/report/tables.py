@@ -8,6 +8,7 @@ import msgspec
 
 from sim.errors import InputError
 from sim.files import replacing
+from sim.trace.privacy.redaction import SIGNS, Redactor
 
 if TYPE_CHECKING:
     import pyarrow
@@ -27,10 +28,26 @@ def check_table_path(path: Path) -> None:
 
 
 def write_table(table: "pyarrow.Table", path: Path) -> None:
-    """Write a PyArrow table in the format that the suffix names. Raises InputError."""
+    """Write a PyArrow table in the format that the suffix names, without what is private. Raises InputError."""
     check_table_path(path)
     with replacing(path) as scratch:
-        _WRITERS[path.suffix.lower()](table, scratch)
+        _WRITERS[path.suffix.lower()](_redacted(table), scratch)
+
+
+def _redacted(table: "pyarrow.Table") -> "pyarrow.Table":
+    import pyarrow as pa
+    from pyarrow import compute
+
+    redactor = Redactor()
+    for index, column in enumerate(table.columns):
+        if column.type == pa.string():
+            coded = column.combine_chunks().dictionary_encode()
+            redact = redactor.model if table.column_names[index] == "model" else redactor.name
+            suspect = compute.match_substring_regex(coded.dictionary, SIGNS.pattern, ignore_case=True)
+            redacted = pa.array(map(redact, coded.dictionary.filter(suspect).to_pylist()), pa.string())
+            names = compute.replace_with_mask(coded.dictionary, suspect, redacted)
+            table = table.set_column(index, table.column_names[index], names.take(coded.indices))
+    return table
 
 
 def _write_jsonl(table: "pyarrow.Table", path: Path) -> None:

@@ -22,6 +22,7 @@ from sim.model.shape import Shape
 from sim.progress import Progress, silent
 from sim.studies.calibrate.measured_prompts import recorded_prompts
 from sim.trace.io.sources import PathLike
+from sim.trace.privacy.redaction import Redactor
 
 _TILES = (1, 8, 32, 128)
 _MOST_LEFT_OUT_SINGLY = 40
@@ -91,7 +92,7 @@ def calibrate(model: str, backend: str | None = None, seconds: float = 60, progr
     if shape.quantized_bytes:
         assumptions.append("Matrices were timed unquantized. Quantized weights are fetched faster, but computed alike.")
     examples = _examples(fitting.prompt_times(profile, _EXAMPLES, shape))
-    return Calibration(profile=profile, series=series, examples=examples, assumptions=assumptions)
+    return Calibration(profile=_redacted(profile), series=series, examples=examples, assumptions=assumptions)
 
 
 def calibrate_from(
@@ -127,12 +128,20 @@ def calibrate_from(
     fitted = structs.replace(
         fitter(points),
         name="",
-        source=f"{base.name}, corrected by the times in {os.path.basename(latencies)}",
+        source=f"{base.name}, corrected by the times in {Redactor().base_name(os.fspath(latencies))}",
         errors=errors,
         covers=_widened(_coverage(points), base.covers),
     )
     examples = _examples(predict(fitted, _EXAMPLES))
-    return Calibration(profile=fitted, series={"whole prompts": series}, examples=examples, assumptions=assumptions)
+    return Calibration(_redacted(fitted), series={"whole prompts": series}, examples=examples, assumptions=assumptions)
+
+
+def _redacted(profile: Profile) -> Profile:
+    """People share profiles, and the names in one come from their files and folders."""
+    redactor = Redactor()
+    if isinstance(profile, DeviceProfile) and (shape := profile.model):
+        profile = structs.replace(profile, model=structs.replace(shape, name=redactor.name(shape.name)))
+    return structs.replace(profile, source=redactor.text(profile.source))
 
 
 def _fitter_and_predictor(base: Profile, gpus: int) -> tuple[Fitter, Predictor]:
