@@ -64,6 +64,7 @@ PUBLIC = [
     "/api/chat",
     "/v1/chat/completions",
     "/search",
+    "<b>a</b> <i>b</i>",
     "my-home-page",
     "meta-llama/Llama-3.1-8B-Instruct",
     "accounts/fireworks/models/m",

@@ -10,7 +10,7 @@ from logs import usage
 from support import ROOT, SONNET, command, jsonl, native
 
 BOT, BATCH = ROOT / "traces/support-bot.jsonl", ROOT / "traces/batch-eval.jsonl"
-HOSTILE = '</script><img src=x onerror="window.ran=1"><a href="https://example.invalid">x</a>'
+HOSTILE = '</script><img src=x onerror="window.ran=1"><a href="elsewhere.html">x</a>'
 LOGS = {
     "drift": chat_log("clock", conversations=2),
     "usage": [

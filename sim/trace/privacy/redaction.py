@@ -14,7 +14,7 @@ from sim.trace.privacy.key import user_key
 _WORD = r"""[^\s/\\'"`,;()<>|=]+"""
 _ROOT = r"""(?:
     [a-zA-Z]:[/\\]+ | \\\\+ | (?:~[\w.-]*|\.\.?|\$HOME|%USERPROFILE%)[/\\]+
-    | /+(?!(?:api|v\d+|chat)/)(?=[^/\s][^/]{0,255}/)  # routes are often named after HTTP endpoints
+    | /+(?!(?:api|v\d+|chat)/)(?=[^/\s][^/<>]{0,255}/)  # routes are often named after HTTP endpoints
 )"""
 # A path goes on past a space only to a further separator or a surname, and never into an option, a URL or an ARN.
 _FOLDERS = rf"(?:{_WORD}(?:[ ](?!--|\w+:){_WORD}){{0,3}}[/\\]+)*"
