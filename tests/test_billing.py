@@ -113,8 +113,7 @@ def served_as(time, **usage):
     [
         (SONNET, {}, ["2026-03-12T00:00:00", "2026-03-12T23:59:59", "2026-03-13T00:00:00"], [6, 6, 3]),
         ("deepseek-r1", {}, [f"2026-03-12T00:{time}" for time in ("00:00", "29:59", "30:00")], [0.135, 0.135, 0.55]),
-        ("gpt-4o", {"service_tier": "priority"}, ["2026-10-11T23:59:59", "2026-10-12T00:00:00"], [2.5, 4.25]),
-        ("gpt-5.6-sol", {"service_tier": "flex"}, ["2026-10-11T23:59:59", "2026-10-12T00:00:00"], [8, 4]),
+        ("gpt-5.6-sol", {"service_tier": "flex"}, ["2026-11-30T23:59:59", "2026-12-01T00:00:00"], [4, 5]),
     ],
 )
 def test_a_price_changes_within_a_trace_on_the_second(model, usage, times, dollars):

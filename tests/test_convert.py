@@ -226,3 +226,10 @@ def test_usage_without_cache_counters_gains_none():
     original = run([{"time": 0, "model": "gpt-4o", "usage": {"prompt_tokens": 5000}}])
     assert json.loads(converted(original))["usage"] == {"input_tokens": 5000}
     assert run_bytes(converted(original)).trace.requests.recorded_read.tolist() == [-1]
+
+
+def test_calls_with_cache_keys_and_no_prompts_replay_alike():
+    usages = [{"prompt_tokens": 2100 + 128 * n, "cached_input_tokens": n and 1920 + 128 * n} for n in range(12)]
+    common = {"model": "gpt-4o", "session": "s", "native_version": 3}
+    lines = [common | {"time": 9 * n, "usage": usage, "cache_key": "ab"[n % 2]} for n, usage in enumerate(usages)]
+    assert_replays_alike(run(lines))

@@ -14,9 +14,10 @@ def call(time, read, written, session="s", long=False):
     return {"time": time, "model": SONNET, "session": session, "usage": usage(read, written, long=written * long)}
 
 
-def test_expiry_is_decided_by_the_rules():
+def test_an_entry_that_outlives_its_ttl_is_a_miss_only_by_the_rules():
     lines = [call(0, 0, 5000), call(400, 5000, 100)]
-    assert causes(run(lines)) == ["none", "expired"]
+    assert causes(run(lines, "logs.carry_misses=false")) == ["none", "expired"]
+    assert causes(run(lines)) == ["none", "none"]
     assert run(lines).summary.recorded.score["ordinary"].in_right_class == 1
 
 
@@ -28,11 +29,11 @@ def test_a_hit_gained_by_a_longer_ttl_is_discounted():
     assert "86% (the rate in public transcripts)" in assumed(run(lines, HOUR))
 
 
-def test_the_discount_is_the_logs_own_where_it_has_one():
+def test_the_discount_moves_towards_the_logs_own_rate():
     hourly = [call(0, 0, 9000, "t", True), call(600, 9000, 50, "t", True), call(1200, 0, 9100, "t", True)]
     result = run([*hourly, call(5000, 0, 5000), call(5600, 0, 5100)], HOUR)
-    assert reads(result)[-1] == 2500
-    assert "50% (the log's own rate, over 2 such gaps)" in assumed(result)
+    assert reads(result)[-1] == 5000 * (1 + 10 * 0.86) / (2 + 10)
+    assert "80% (the rate in public transcripts, weighed with the log's own 2 such gaps)" in assumed(result)
 
 
 @pytest.mark.parametrize("what_if", [[], [HOUR], [HOUR, "logs.survival=1"]])

@@ -11,7 +11,7 @@ from sim import _core
 # Each may import those before it.
 LAYERS = [
     "_core errors units progress columns figures files executor",
-    "rules model",
+    "rules model privacy",
     "prompt",
     "scenario",
     "trace.io latency",

@@ -18,9 +18,9 @@ from support import ROOT, SONNET, jsonl, native, reads, run, run_bytes
 
 import sim
 from sim.cli.app import app
+from sim.privacy.key import kept_key
+from sim.privacy.redaction import Redactor
 from sim.report.sharing import Sharing
-from sim.trace.privacy.key import kept_key
-from sim.trace.privacy.redaction import Redactor
 
 ACCOUNT = "123456789012"
 PLANTED = re.compile(rf"zebra|{ACCOUNT[:8]}|1234-5678|arn(:|%3A)|10\.1\.2\.3|pytest-of", re.IGNORECASE)
@@ -235,3 +235,14 @@ def test_those_who_make_the_key_at_once_agree_on_it(tmp_path, monkeypatch):
     path.write_text("\n")
     assert len(kept_key.__wrapped__().secret) == 64
     assert "is empty" in kept_key.__wrapped__().fault
+
+
+def test_a_synthetic_trace_has_none_of_its_workloads_private_names(tmp_path):
+    (tmp_path / "load.toml").write_text(
+        'model = "/home/zebra/llama-3.1-8b"\n[prefixes."/home/zebra/manual.md"]\ntokens = 2000\n'
+        '[routes."zebra@example.com"]\nprefixes = ["/home/zebra/manual.md"]\n'
+        "input_tokens = 9\noutput_tokens = 9\nturns = 2\n"
+    )
+    data = b"".join(sim.synthesize(tmp_path / "load.toml"))
+    assert b"zebra" not in data
+    assert run_bytes(data, rules="vllm").summary.cache_read_input_tokens >= 2000

@@ -11,12 +11,12 @@ import anthropic
 import openai
 import pytest
 from logs import FIRST, SECRET, usage
-from support import MARK, SONNET, causes, reads, text, user
+from support import MARK, SONNET, causes, text, user
 
 import sim
+from sim.privacy.key import kept_key, user_key
 from sim.recorder.exchange import Exchange, LineMaker
 from sim.rules import Catalog
-from sim.trace.privacy.key import kept_key, user_key
 
 KEY = "sk-not-a-real-key"
 PREFILL_S = 0.05
@@ -143,7 +143,7 @@ def test_calls_are_recorded_and_unchanged(options, path, kind, call, read, strea
 
     assert answers(sim.record(kind(**options), path, route="chat")) == answers(kind(**options))
     result = replayed(path)
-    assert reads(result) == [0, read]
+    assert result.summary.recorded.simulated.cache_read_input_tokens == read
     assert (result.summary.prompt_tokens, result.summary.output_tokens) == (10_006, 200)
     assert result.requests()["route"].to_pylist() == ["chat"] * 2
     ttfts = result.trace.requests.recorded_ttft_us
@@ -247,7 +247,7 @@ def test_a_guess_at_a_prompt_needs_the_users_key(options, path, monkeypatch):
 def test_without_a_home_to_write_in_the_calls_go_on_and_are_keyed(options, path, monkeypatch, caplog):
     path.touch()
     monkeypatch.setenv("XDG_STATE_HOME", str(path / "state"))
-    monkeypatch.setattr("sim.trace.privacy.key.kept_key", kept_key.__wrapped__)
+    monkeypatch.setattr("sim.privacy.key.kept_key", kept_key.__wrapped__)
     assert first_block(options, path) == first_block(options, path)
     assert len(user_key().secret) == 64
     assert caplog.text.count("set PREFIXSIM_KEY") == 1

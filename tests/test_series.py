@@ -92,13 +92,12 @@ def test_a_trace_with_no_reuse_and_no_counters_has_neither_series():
 
 
 def test_running_totals_are_shares_of_the_larger_end():
-    counters = {0: usage(0, 4000), 101: usage(4000, 2000), 400: usage(6000, 2000)}
+    counters = {0: usage(0, 4000), 301: usage(4000, 2000), 400: usage(6000, 2000)}
     lines = [{"time": time, "model": SONNET, "session": "s", "usage": used} for time, used in counters.items()]
     with trace_file(lines) as path:
-        result = sim.run(path, sim.Scenario.load(set=["cache.readable_delay=200s"]))
-    assert result.ledger.read.tolist() == [0, 0, 6000]  # the second call finds the first entry not yet readable
+        result = sim.run(path)  # by the rules, the second call finds that the first entry has lapsed
     read = hosted_series(result).against_the_log["read"]
-    assert (read.middles_s, read.simulated, read.recorded) == ([1, 101, 399], [0, 0, 0.6], [0, 0.4, 1])
+    assert (read.middles_s, read.simulated, read.recorded) == ([1, 301, 399], [0, 0, 0.6], [0, 0.4, 1])
 
 
 def test_the_series_of_a_fleet_agree_with_its_summary():

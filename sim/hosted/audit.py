@@ -37,7 +37,8 @@ class Audit:
     is_counted: Bools  # it was served, and has cache counters that are of its prompt
     read: Ints  # these two are as recorded
     cached: Ints
-    warm_tokens: Ints  # were cached before the log began
+    is_warm: Bools  # it read what was cached before the log began
+    warm_tokens: Ints  # and how much, unless the replay is to start cold
     by_rules: Predicted
     dropped: Dropped
     expected: Predicted  # by the rules, but with no long TTL where the log shows that it does not arrive
@@ -51,7 +52,9 @@ class Audit:
     @cached_property
     def exceeded(self) -> Bools:
         size, margin = self._size_of_hits()
-        return compact(self._is_comparable & (self.read > np.maximum(size + margin, self.expected.read)))
+        return compact(
+            self._is_comparable & ~self.is_warm & (self.read > np.maximum(size + margin, self.expected.read))
+        )
 
     def long_gaps(self) -> Bools:
         """The requests whose expected read is owed to a long TTL."""
@@ -120,8 +123,8 @@ def audit(trace: Trace, scenario: Scenario, progress: Progress = silent, schedul
     by_rules = _predict(trace, plain, evidence)
     # A known prompt is warm only where the log never sent it. Its sizes are estimates, hence the margin.
     unsent = (by_rules.cause == Cause.NONE) & (by_rules.read < np.float32(0.8) * read)
-    is_warm = rows.opens & is_counted & np.where(rows.inferred, by_rules.read < read, unsent) & scenario.logs.warm_start
-    if is_warm.any():
+    is_warm = rows.opens & is_counted & np.where(rows.inferred, by_rules.read < read, unsent)
+    if scenario.logs.warm_start and is_warm.any():
         evidence = evidence.with_columns(warm_tokens=read * is_warm)
         by_rules = _predict(trace, plain, evidence)
     is_told = is_counted & counts_writes(trace) & ~rows.inferred
@@ -133,6 +136,7 @@ def audit(trace: Trace, scenario: Scenario, progress: Progress = silent, schedul
         is_counted=compact(is_counted),
         read=read,
         cached=cached,
+        is_warm=compact(is_warm),
         warm_tokens=evidence.columns.warm_tokens,
         by_rules=by_rules,
         dropped=dropped,

@@ -38,7 +38,8 @@ def carry_over(audit: Audit | None, trace: Trace, scenario: Scenario) -> Evidenc
     # A gateway's or a provider's faults do not follow a request to another provider. An unseen change of prompt does.
     carries = compact(rows.inferred | _has_same_provider(audit.trace, trace))
     is_counted, expected = audit.is_counted & carries, audit.expected
-    is_as_logged = compact(is_counted & is_on_logged_model(trace, rows.model) & (scenario.cache == Cache()))
+    is_same_cache = is_on_logged_model(trace, rows.model) & (scenario.cache == Cache())
+    is_as_logged = compact(is_counted & is_same_cache & (scenario.logs.warm_start | ~audit.is_warm))
     fell_short = compact(audit.fell_short & carries)
     read = np.where(is_as_logged | fell_short, audit.read, expected.read)
     has_writes = is_as_logged & counts_writes(audit.trace)

@@ -50,7 +50,9 @@ class Simulation:
         """Whether its traffic, cache or models are other than those that were logged."""
         scenario, trace = self.scenario, self.trace
         is_edited = scenario.client != Client() or any(policy.settings() for policy in scenario.routes.values())
-        return is_edited or scenario.cache != Cache() or not is_on_logged_model(trace, trace.requests.model).all()
+        starts_cold = bool(self.audit and self.audit.is_warm.any()) and not scenario.logs.warm_start
+        has_other_cache = scenario.cache != Cache() or starts_cold
+        return is_edited or has_other_cache or not is_on_logged_model(trace, trace.requests.model).all()
 
     def total_s(self) -> Floats:
         """Until each response ends."""

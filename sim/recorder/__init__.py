@@ -5,10 +5,10 @@ import logging
 import os
 from typing import TypeVar
 
+from sim.privacy.key import user_key
 from sim.recorder.exchange import Label, Labels
 from sim.recorder.hooks import install_hooks
 from sim.recorder.writer import Writer
-from sim.trace.privacy.key import user_key
 
 Client = TypeVar("Client")
 

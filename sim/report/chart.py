@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
+from sim.privacy.redaction import Redactor
 from sim.report.text import printable
-from sim.trace.privacy.redaction import Redactor
 
 Spec = dict[str, object]  # a piece of Plotly's JSON
 Values = Sequence[float | str | None]

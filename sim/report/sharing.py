@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from sim.errors import InputError
+from sim.privacy.redaction import Redactor
 from sim.trace.io.sources import find_sources
-from sim.trace.privacy.redaction import Redactor
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import msgspec
 
 from sim.errors import InputError
 from sim.files import replacing
-from sim.trace.privacy.redaction import SIGNS, Redactor
+from sim.privacy.redaction import SIGNS, Redactor
 
 if TYPE_CHECKING:
     import pyarrow

@@ -1,5 +1,6 @@
 """Generates a native trace from a workload file."""
 
+import functools
 import heapq
 import math
 import os
@@ -9,9 +10,12 @@ from random import Random
 
 import msgspec
 
+from sim.privacy.redaction import Redactor
 from sim.synth.workload import RateStage, Route, Workload, read_workload
 from sim.trace.native.format import Block, Line
 from sim.units import Duration
+
+_shareable = functools.lru_cache(1024)(Redactor().name)
 
 
 def synthesize(workload: str | os.PathLike[str], seed: int | None = None) -> Iterator[bytes]:
@@ -87,7 +91,8 @@ def _conversation(
     workload: Workload, name: str, number: int, time: float, draws: Iterator[Sequence[int]], random: Random
 ) -> Iterator[Line]:
     """The turns of one conversation, each of which sends all that came before it again."""
-    route, session = workload.routes[name], f"{name}-{number}"
+    route, session = workload.routes[name], f"{_shareable(name)}-{number}"
+    model = route.model or workload.model
     variants = next(draws)
     history: list[Block] = []
     for turn in range(route.turns.draw(random)):
@@ -99,9 +104,9 @@ def _conversation(
         output_tokens = route.output_tokens.draw(random)
         yield Line(
             time=round(time, 3),
-            model=route.model or workload.model,
+            model=model and _shareable(model),
             session=session if route.turns.high > 1 else None,
-            route=name,
+            route=_shareable(name),
             output_tokens=output_tokens,
             blocks=[*head, *history, Block(question.id, question.tokens, cache=_spelled(route.cache))],
         )
@@ -111,7 +116,7 @@ def _conversation(
 
 def _prefix_block(workload: Workload, name: str, variant: int, time: float, request: str) -> Block:
     prefix = workload.prefixes[name]
-    id = f"{name}#{variant}" if prefix.variants > 1 else name
+    id = f"{_shareable(name)}#{variant}" if prefix.variants > 1 else _shareable(name)
     if prefix.changes_every is not None:
         on_every_request = prefix.changes_every < 1e-6
         version = request if on_every_request else int(time // prefix.changes_every)

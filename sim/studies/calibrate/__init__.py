@@ -19,10 +19,10 @@ from sim.latency.fitting import Points
 from sim.latency.profile import Coverage, DeviceProfile, HostedProfile, Profile, device_names, load_profile
 from sim.model.config import find_shape, shape_of
 from sim.model.shape import Shape
+from sim.privacy.redaction import Redactor
 from sim.progress import Progress, silent
 from sim.studies.calibrate.measured_prompts import recorded_prompts
 from sim.trace.io.sources import PathLike
-from sim.trace.privacy.redaction import Redactor
 
 _TILES = (1, 8, 32, 128)
 _MOST_LEFT_OUT_SINGLY = 40

@@ -85,7 +85,7 @@ def score(simulation: Simulation) -> Recorded | None:
         return None
     simulated, recorded = _sides(simulation, audit, known)
     ours, theirs = simulated.ledger, recorded.ledger
-    warm, server_tools = audit.warm_tokens > 0, is_counted & rows.server_tools
+    warm, server_tools = audit.is_warm, is_counted & rows.server_tools
     ordinary = is_counted & ~warm & ~server_tools
     right_class = ((ours.read > 0) == (theirs.read > 0)) & ((ours.written > 0) == (theirs.written > 0))
     misplaced = abs(ours.read - theirs.read)

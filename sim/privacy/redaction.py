@@ -9,7 +9,7 @@ import hashlib
 import os
 import re
 
-from sim.trace.privacy.key import user_key
+from sim.privacy.key import user_key
 
 _WORD = r"""[^\s/\\'"`,;()<>|=]+"""
 _ROOT = r"""(?:
