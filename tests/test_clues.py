@@ -143,15 +143,12 @@ def test_a_ttl_that_falls_on_a_date(versions, says):
 
 
 def test_a_ttl_that_goes_with_the_version():
-    lines = [
-        counted(
-            900 * n + long, read, 9000 + 100 * n - read, long, session=version, client_version=version, native_version=3
-        )
-        for n in range(8)
-        for long, version in ((True, "1.0.0"), (False, "2.0.0"))
-        for read in [(8900 + 100 * n) * (long and n > 0)]
-    ]
-    assert "client version 2.0.0" in only(lines).evidence
+    def session(version, size, long):
+        fields = {"session": version, "client_version": version, "native_version": 3}
+        reads = [(size + 100 * (n - 1)) * (long and n > 0) for n in range(8)]
+        return [counted(900 * n + long, reads[n], size + 100 * n - reads[n], long, **fields) for n in range(8)]
+
+    assert "client version 2.0.0" in only([*session("1.0.0", 9000, True), *session("2.0.0", 7000, False)]).evidence
 
 
 def test_the_providers_own_diagnosis_is_the_cause():

@@ -72,7 +72,7 @@ def test_searches_have_a_fee():
         (call("gpt-5.4", openai(100_000), time=0, service_tier="flex"), 0.125),
         (call("gpt-5.4", openai(100_000), request={"service_tier": "priority"}), 0.5),
         (call("gpt-5.4", openai(100_000), request={"service_tier": "priority"}, service_tier="default"), 0.25),
-        (call("gemini-2.5-pro", {"promptTokenCount": 100_000, "trafficType": "ON_DEMAND_FLEX"}), 0.0625),
+        (call("gemini-4-neon", {"promptTokenCount": 100_000, "trafficType": "ON_DEMAND_FLEX"}), 0.15),
     ],
 )
 def test_the_tier_that_served_a_call_sets_its_price(line, dollars):
