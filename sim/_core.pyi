@@ -38,6 +38,7 @@ class Flag(IntEnum):
     JOINED = ...
     REPLY = ...
     OPAQUE = ...
+    CONTINUES = ...
 
 class Marking(IntEnum):
     UNMARKED = ...
@@ -146,15 +147,24 @@ def as_ids(hashes: list[int], /) -> NDArray[np.uint64]:
 
 # Hosted APIs: csrc/hosted/
 
+class Boundaries(IntEnum):
+    BLOCKS = ...
+    MESSAGE_ENDS = ...
+    MARKERS_ONLY = ...
+
 class CacheRules:
     def __init__(
         self,
         *,
         minimum_tokens: int,
         step_tokens: int,
+        hidden_tokens: int,
         short_ttl_us: int,
         long_ttl_us: int,
+        boundaries: Boundaries,
         lookback: int,
+        written_markers: int,
+        long_ttl_rewrites: bool,
         minimum_per_block: bool,
     ) -> None: ...
 

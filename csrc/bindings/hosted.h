@@ -9,10 +9,13 @@
 
 namespace sim::bindings {
 
-Rules make_rules(Tokens minimum_tokens, Tokens step_tokens, Micros short_ttl_us, Micros long_ttl_us, int32_t lookback,
-                 bool minimum_per_block) {
-    require(step_tokens > 0, "step must be positive");
-    return {minimum_tokens, step_tokens, short_ttl_us, long_ttl_us, lookback, minimum_per_block};
+Rules make_rules(Tokens minimum_tokens, Tokens step_tokens, Tokens hidden_tokens, Micros short_ttl_us,
+                 Micros long_ttl_us, Boundaries boundaries, int32_t lookback, int32_t written_markers,
+                 bool long_ttl_rewrites, bool minimum_per_block) {
+    require(step_tokens > 0 && written_markers > 0, "step and markers must be positive");
+    require(minimum_tokens >= 0 && hidden_tokens >= 0, "negative size");
+    return {minimum_tokens, step_tokens, hidden_tokens,   short_ttl_us,      long_ttl_us,
+            boundaries,     lookback,    written_markers, long_ttl_rewrites, minimum_per_block};
 }
 
 // Time to first token
@@ -175,9 +178,15 @@ void bind_hosted(py::module_& m) {
     m.attr("ADDED_CALL") = py::dtype::of<AddedCall>();
     m.attr("UNLIMITED") = kUnlimited;
 
+    py::native_enum<Boundaries>(m, "Boundaries", "enum.IntEnum")
+        .value("BLOCKS", kBlocks)
+        .value("MESSAGE_ENDS", kMessageEnds)
+        .value("MARKERS_ONLY", kMarkersOnly)
+        .finalize();
     py::class_<Rules>(m, "CacheRules")
-        .def(py::init(&make_rules), py::kw_only(), "minimum_tokens"_a, "step_tokens"_a, "short_ttl_us"_a,
-             "long_ttl_us"_a, "lookback"_a, "minimum_per_block"_a);
+        .def(py::init(&make_rules), py::kw_only(), "minimum_tokens"_a, "step_tokens"_a, "hidden_tokens"_a,
+             "short_ttl_us"_a, "long_ttl_us"_a, "boundaries"_a, "lookback"_a, "written_markers"_a,
+             "long_ttl_rewrites"_a, "minimum_per_block"_a);
 
     py::class_<BoundFirstToken>(m, "FirstToken")
         .def_static("on_curve", on_curve, py::kw_only(), "overhead_s"_a, "prefill_s"_a, "attention_s"_a, "read_s"_a)

@@ -37,6 +37,7 @@ void bind_blocks(py::module_& m) {
         .value("JOINED", kJoined)
         .value("REPLY", kReply)
         .value("OPAQUE", kOpaque)
+        .value("CONTINUES", kContinues)
         .finalize();
     py::native_enum<Marking>(m, "Marking", "enum.IntEnum")
         .value("UNMARKED", kUnmarked)

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <map>
+#include <unordered_map>
 
 #include "hosted/kv_store.h"
-#include "hosted/prompt.h"
+#include "hosted/lookup.h"
 #include "tree/causes.h"
 
 namespace sim {
@@ -38,6 +39,7 @@ public:
 
     // Renews the hit, and leaves an entry at every counted marker.
     void write(const Prompt& prompt, Node hit, ResponseId response, Micros now) {
+        if (prompt.tree.offers_providers_tool(prompt.tip)) note_server_marker(prompt, response, now);
         if (hit.depth) renew(prompt, hit, entries_.at(hit.key()), now);
         for (auto point = prompt.counted.rbegin(); point != prompt.counted.rend(); ++point) {
             const auto [place, is_new] = entries_.try_emplace(point->node.key());
@@ -51,6 +53,26 @@ public:
             }
             renew(prompt, point->node, entry, now);
         }
+    }
+
+    // A provider that runs a tool puts a marker of its own on the result. That lies in the reply, so where the entry
+    // is shows only when a later prompt quotes it.
+    void place_server_entry(const Prompt& prompt, Micros now) {
+        const PrefixTree& tree = prompt.tree;
+        if (!tree.offers_providers_tool(prompt.tip)) return;
+        Node at = prompt.tip, result = prompt.at(0);
+        while (at.depth && !(tree.content(at).flags & kReply)) at = tree.parent(at);
+        for (; at.depth && tree.content(at).flags & kReply; at = tree.parent(at))
+            if (!result.depth && tree.content(at).kind == kToolResult) result = at;
+        const auto marker = server_markers_.find(at.key());
+        if (marker == server_markers_.end() || !result.depth || prompt.end(result) < prompt.rules.minimum_tokens)
+            return;
+        Entry& entry = entries_[result.key()];
+        if (entry.writer == kNoResponse || entry.expires < marker->second.entry.expires) {
+            entry = marker->second.entry;
+            entry.evicted = store_.limited() && store_.live_depth(prompt.path, now) < marker->second.held_depth;
+        }
+        server_markers_.erase(marker);
     }
 
     void make_readable(const Prompt& prompt) {
@@ -73,9 +95,24 @@ public:
 private:
     struct Entry {
         Micros expires = 0;
+        Micros long_until = 0;  // where a long TTL rewrites: how long the last long marker holds it
         ResponseId writer = kNoResponse;
         bool is_long = false, readable = false, evicted = false;
     };
+
+    struct ServerMarker {
+        Entry entry;
+        int32_t held_depth;  // what its request's own markers held
+    };
+
+    void note_server_marker(const Prompt& prompt, ResponseId response, Micros now) {
+        if (prompt.rules.boundaries != kBlocks || (prompt.counted.empty() && prompt.ignored.empty())) return;
+        ServerMarker& marker = server_markers_[prompt.tip.key()];
+        marker.entry.expires = now + prompt.rules.short_ttl_us;
+        marker.entry.writer = response;
+        marker.entry.readable = true;
+        marker.held_depth = prompt.counted.empty() ? 0 : prompt.counted.back().node.depth;
+    }
 
     // Deepest first, while `visit` returns true.
     template <class Callback>
@@ -97,20 +134,28 @@ private:
         }
         if (entry.expires <= now) return kExpired;
         if (entry.evicted) return kEvicted;
-        if (prompt.tree.position(next->node) - prompt.tree.position(node) >= prompt.rules.lookback) return kLookback;
+        if (!is_looked_up(prompt, node, next->node)) return kLookback;
         if (!entry.readable) return kRace;
+        if (prompt.rules.long_ttl_rewrites) return next->is_long && entry.long_until <= now ? kLongerTtl : kNone;
         for (const auto& point : prompt.counted)
             if (!entry.is_long && point.is_long && point.node.depth > node.depth) return kLongerTtl;
         return kNone;
     }
 
     void renew(const Prompt& prompt, Node node, Entry& entry, Micros now) {
-        entry.expires = now + prompt.rules.ttl_us(entry.is_long);
+        if (prompt.rules.long_ttl_rewrites) {
+            const bool asks_long = prompt.counted_from(node.depth)->is_long;
+            if (asks_long) entry.long_until = now + prompt.rules.long_ttl_us;
+            entry.expires = std::max(entry.long_until, now + prompt.rules.short_ttl_us);
+        } else {
+            entry.expires = now + prompt.rules.ttl_us(entry.is_long);
+        }
         if (store_.limited()) store_.touch(node, entry.expires);
     }
 
     KvStore& store_;
     std::map<int64_t, Entry> entries_;  // by node; kept after they lapse, to say why a request missed
+    std::unordered_map<int64_t, ServerMarker> server_markers_;  // by the prompt that the reply answers
 };
 
 }  // namespace sim

@@ -10,7 +10,7 @@ namespace sim {
 inline Tokens prefix_hit(const Prompt& prompt, int32_t depth) {
     if (prompt.counted.empty()) return 0;
     const Tokens tokens = prompt.end(prompt.at(std::min(depth, prompt.counted.back().node.depth)));
-    const Tokens stepped = tokens - tokens % prompt.rules.step_tokens;
+    const Tokens stepped = tokens - (tokens + prompt.rules.hidden_tokens) % prompt.rules.step_tokens;
     return stepped >= prompt.rules.minimum_tokens ? stepped : 0;
 }
 

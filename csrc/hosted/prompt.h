@@ -5,12 +5,23 @@
 
 namespace sim {
 
+// Where a request looks for an entry.
+enum Boundaries : uint8_t {
+    kBlocks,       // at each marker and the positions before it
+    kMessageEnds,  // at each marker, and at the ends of the messages before the last marker
+    kMarkersOnly,
+};
+
 // How a provider treats one model.
 struct Rules {
     Tokens minimum_tokens;
-    Tokens step_tokens;  // a prefix hit is rounded down to a multiple of this
+    Tokens step_tokens;    // a prefix hit is rounded down to a multiple of this
+    Tokens hidden_tokens;  // come before the prompt, and count towards the steps
     Micros short_ttl_us, long_ttl_us;
-    int32_t lookback;
+    Boundaries boundaries;
+    int32_t lookback;         // the positions or message ends that a marker sees, with its own
+    int32_t written_markers;  // the last so many leave entries; earlier ones only look
+    bool long_ttl_rewrites;   // each marker's TTL stands for itself, whatever the entry was written with
     bool minimum_per_block;
 
     Micros ttl_us(bool is_long) const { return is_long ? long_ttl_us : short_ttl_us; }
@@ -48,7 +59,12 @@ public:
         tree.path(tip, path);
         counted.clear();
         ignored.clear();
+        looking.clear();
         for (const Marker& marker : request.markers) {
+            if (request.markers.end() - &marker > rules.written_markers && !by_prefix) {
+                looking.push_back(marker.depth);
+                continue;
+            }
             const Node node = at(marker.depth);
             // Some hash traces leave out a prompt's last, short block.
             const bool ends_hashes = tree.block_tokens(node) && node.depth == tip.depth;
@@ -103,6 +119,7 @@ public:
     bool by_prefix = false;
     std::vector<Run> path;
     std::vector<Breakpoint> counted, ignored;
+    std::vector<int32_t> looking;  // the depths of the markers that write nothing
 };
 
 // Numbers a provider's responses from 1, in the order of their requests.

@@ -24,12 +24,16 @@ public:
     const PrefixTree& tree() const { return tree_; }
     bool evicts() const { return store_.limited(); }
 
-    // What a request would find now. The cache stays as it is.
+    // What a request would find now. Nothing is written or renewed.
     const Lookup& look_up(const Prompt& prompt, Micros now) {
         found_.races = kNoResponse;
         found_.unreadable.clear();
-        if (prompt.by_prefix) by_prefix_.look_up(prompt, now, found_);
-        else hit_ = by_markers_.look_up(prompt, now, found_);
+        if (prompt.by_prefix) {
+            by_prefix_.look_up(prompt, now, found_);
+        } else {
+            by_markers_.place_server_entry(prompt, now);
+            hit_ = by_markers_.look_up(prompt, now, found_);
+        }
         return found_;
     }
 

@@ -16,9 +16,10 @@ enum Kind : uint8_t { kContent, kToolUse, kToolResult, kParameters };
 
 enum Flag : uint8_t {
     kMarkable = 1,
-    kJoined = 2,  // shares the lookback position of the block before it
-    kReply = 4,   // written by the model
-    kOpaque = 8,  // its token count is a guess, as for a file given by reference
+    kJoined = 2,      // shares the lookback position of the block before it
+    kReply = 4,       // written by the model
+    kOpaque = 8,      // its token count is a guess, as for a file given by reference
+    kContinues = 16,  // is of the same message as the block before it; said only where a lookup goes by messages
 };
 
 // The marker on a block, if any. A longer life compares greater.

@@ -113,6 +113,8 @@ private:
     }
 
     int32_t stepped(int32_t size) const { return size - size % step_tokens_; }
+    // A reported read can leave out hidden tokens that the steps count.
+    int32_t nearest_step(int32_t read) const { return stepped(read + step_tokens_ / 2); }
 
     // Laying out calls
 
@@ -125,10 +127,10 @@ private:
     // The call whose prefix this one read exactly, or else its session's last.
     const Prefix* predecessor(const CountedCall& call, int32_t read) const {
         if (const auto last = last_of_session_.find(call.session); last != last_of_session_.end()) {
-            const auto exact = read ? unextended_.find(key(call.session, read)) : unextended_.end();
+            const auto exact = read ? unextended_.find(key(call.session, nearest_step(read))) : unextended_.end();
             return &prefixes_[exact == unextended_.end() ? last->second : exact->second];
         }
-        const auto match = last_of_size_.find(read);
+        const auto match = last_of_size_.find(nearest_step(read));
         if (!read || heads_.count(read) || match == last_of_size_.end()) return nullptr;
         const auto [time, index] = match->second;
         // A resumed or forked session, unless the sizes agree by chance.

@@ -40,6 +40,7 @@ public:
         uint64_t sketch;
         int32_t position;
         uint8_t tier, kind, flags;
+        bool offers_providers_tool;  // the prompt does, by this block
     };
 
     // Starts a tree that shares nothing with the others. With `block_tokens`, its blocks are bare hashes
@@ -74,6 +75,7 @@ public:
         if (i == count) return at;
         int32_t place = position(at);
         uint8_t previous = at.depth ? content(at).kind : uint8_t{kContent};
+        bool offers_tool = offers_providers_tool(at);
         Strand& strand = grow(at, blocks[i].id);
         reserve_more(strand.ids, count - i);
         reserve_more(strand.contents, count - i);
@@ -83,9 +85,10 @@ public:
                 roots_[strand.root].joins_tool_runs && block.kind == previous && block.kind != kContent;
             if (!joins_tool_run && !(block.flags & kJoined)) ++place;
             previous = block.kind;
+            offers_tool |= block.tier != kMessages && block.flags & kOpaque;
             strand.ids.push_back(block.id);
             strand.contents.push_back(
-                {block.tokens, time, 0, block.sketch, place, block.tier, block.kind, block.flags});
+                {block.tokens, time, 0, block.sketch, place, block.tier, block.kind, block.flags, offers_tool});
         }
         return {at.strand, strand.end()};
     }
@@ -144,6 +147,9 @@ public:
     uint64_t id(Node at) const { return strands_[at.strand].ids[index(at)]; }
     const Content& content(Node at) const { return strands_[at.strand].contents[index(at)]; }
     int32_t position(Node at) const { return at.depth ? content(at).position : 0; }
+
+    // Such a tool is an opaque block ahead of the messages, since the provider expands its definition.
+    bool offers_providers_tool(Node at) const { return at.depth && content(at).offers_providers_tool; }
 
     bool markable(Node at) const { return block_tokens(at) || content(at).flags & kMarkable; }
     Tokens tokens(Node at) const { return end(at) - end(parent(at)); }  // of its last block

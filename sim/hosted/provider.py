@@ -6,6 +6,7 @@ from sim import _core
 from sim.errors import InputError
 from sim.rules import Model, Rules
 from sim.scenario import Cache
+from sim.units import some
 
 # No hosted model's figure is published. This is Llama-3.1-70B's in bfloat16.
 KV_BYTES_PER_TOKEN = 327_680
@@ -20,9 +21,13 @@ def cache_rules(rules: Rules, settings: Cache) -> _core.CacheRules:
     return _core.CacheRules(
         minimum_tokens=rules.minimum_tokens,
         step_tokens=rules.step_tokens,
+        hidden_tokens=rules.hidden_tokens,
         short_ttl_us=rules.ttl.micros,
         long_ttl_us=rules.longest_ttl.micros,
+        boundaries=_boundaries(rules),
         lookback=rules.lookback,
+        written_markers=rules.max_markers,
+        long_ttl_rewrites=rules.long_ttl_rewrites,
         minimum_per_block=settings.minimum_scope == "block",
     )
 
@@ -33,7 +38,13 @@ def describe_rules(models: Iterable[Model]) -> list[str]:
     sentences = [f"Cache counters are simulated under these rules: {', '.join(providers)}."]
     for name, minimum in {m.canonical: m.rules.minimum_tokens for m in models if m.rules.minimum_is_assumed}.items():
         sentences.append(f"No minimum is known for {name}: {minimum:,} tokens is assumed (change it with --rules).")
-    for provider, ttl in dict.fromkeys((m.provider, m.rules.ttl) for m in models if m.rules.best_effort):
+    if guessed := list(dict.fromkeys(m.canonical for m in models if m.rules.is_assumed)):
+        sentences.append(
+            f"No cache rules are known for {some(guessed, 5)}: the simulated counters are a guess at a cache of any "
+            "repeated prefix (give its rules with --rules)."
+        )
+    promise_nothing = [m for m in models if m.rules.best_effort and not m.rules.is_assumed]
+    for provider, ttl in dict.fromkeys((m.provider, m.rules.ttl) for m in promise_nothing):
         sentences.append(f"Caching on {provider} is best effort: the hit rate is an upper bound, given a {ttl} life.")
     return sentences
 
@@ -45,6 +56,12 @@ def describe_capacity(settings: Cache) -> list[str]:
     if basis and settings.kv_bytes_per_token is None:
         basis += " (Llama-3.1-70B's figure; set cache.kv_bytes_per_token)"
     return [f"The cache holds {_capacity_tokens(settings):,} tokens{basis} and evicts the least recently used."]
+
+
+def _boundaries(rules: Rules) -> _core.Boundaries:
+    if rules.lookup == "blocks":
+        return _core.Boundaries.BLOCKS
+    return _core.Boundaries.MESSAGE_ENDS if rules.automatic_caching == "default" else _core.Boundaries.MARKERS_ONLY
 
 
 def _capacity_tokens(settings: Cache) -> int:

@@ -14,6 +14,9 @@ Blocks = NDArray[np.void]  # of `_core.BLOCK` records
 
 Marker = tuple[int, bool]  # the number of blocks that it ends, and whether its TTL is the long one
 
+# Of the explicit markers, where a lookup goes by messages.
+_FIRST_LOOKED_UP, _LAST_LOOKED_UP = 2, 50
+
 
 class Refusal(IntEnum):
     """Why a request gets no answer."""
@@ -55,6 +58,7 @@ class PackedPrompt(Struct, kw_only=True, gc=False):
     refusal: Refusal = Refusal.NONE
     estimated: bool = False  # the blocks' sizes are estimates, which recorded usage corrects
     inferred: bool = False  # the blocks come from counters, and the markers only say what is cached
+    offers_code_tool: bool = False  # the server's, whose runs the usage does not count
     moved_tokens: int = 0  # taken out of the blocks by an edit, and sent after them
     name: str | None = None  # by which another prompt can extend this one
     extends: tuple[str, int] | None = None  # a prompt, and how many of its blocks come before these
@@ -69,6 +73,18 @@ class PackedPrompt(Struct, kw_only=True, gc=False):
         return np.frombuffer(self.blocks, _core.BLOCK)
 
 
+def as_served(markers: list[Marker], rules: Rules) -> list[Marker]:
+    """Those that apply if no marker is refused: the last few, each with the longest TTL that covers it."""
+    depths = list(dict.fromkeys(depth for depth, _ in markers))
+    if rules.lookup == "blocks":
+        depths = depths[-rules.max_markers :]
+    else:
+        last = _LAST_LOOKED_UP + (rules.automatic_caching == "default")
+        depths = depths[:_FIRST_LOOKED_UP] + depths[_FIRST_LOOKED_UP:][-last:]
+    long_until = max((depth for depth, is_long in markers if is_long), default=-1)
+    return [(depth, depth <= long_until) for depth in depths]
+
+
 def check_markers(asked: Sequence[tuple[int, bool | None]], depth: int, rules: Rules) -> tuple[list[Marker], Refusal]:
     """The markers that the provider applies to a prompt of `depth` blocks, and whether it refuses them.
 
@@ -78,7 +94,7 @@ def check_markers(asked: Sequence[tuple[int, bool | None]], depth: int, rules: R
         return [(depth, any(is_long for _, is_long in asked))], Refusal.NONE
     by_depth = {at: bool(is_long) for at, is_long in asked}
     if rules.excess_markers == "ignored":
-        return list(by_depth.items())[-rules.max_markers :], Refusal.NONE
+        return as_served(sorted({(at, bool(is_long)) for at, is_long in asked}), rules), Refusal.NONE
     ttls = [is_long for _, is_long in asked]
     if len(asked) > rules.max_markers:
         refusal = Refusal.TOO_MANY_MARKERS

@@ -1,182 +1,55 @@
 """Each provider's cache rules, as dated TOML data, and the lookup from a model's name to them."""
 
-import datetime
-import functools
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Collection, Mapping
+from typing import Literal, get_args
 
-from msgspec import Meta, Struct
+from msgspec import structs
 
-from sim.errors import FieldError, InputError, shown
-from sim.files import merged, read_toml, typed
-from sim.rules.names import canonical
-from sim.units import MAX_TOKENS, Duration, Tokens
+from sim.rules import providers
+from sim.rules.names import Spelling, base_model, canonical
+from sim.rules.providers import ENGINES, PROVIDERS, Provider, built_in, vendor_of
+from sim.rules.schema import Engine, Model, Rules
 
-PROVIDERS = ("bedrock", "anthropic", "openai", "gemini", "deepseek")  # the first that serves a model applies
-ENGINES = ("vllm", "sglang")
-_BUILT_IN = PROVIDERS + ENGINES
+__all__ = ["DEFAULT_MODEL", "ENGINES", "PROVIDERS", "Catalog", "Engine", "Model", "Option", "Rules"]
+
 DEFAULT_MODEL = "claude-sonnet-4-6"
 
-Positive = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
-Multiplier = Annotated[float, Meta(ge=0, le=1000)]
-Parameter = Literal[
-    "speed",
-    "citations",
-    "format",
-    "tool_choice",
-    "images",
-    "thinking",
-    "effort",
-    "context_management",
-    "betas",
-    "tool_options",
-]
+# What a request can ask for that changes the rules. It follows the model's name, as in `gpt-5.1:in_memory`.
+Option = Literal["in_memory", "24h", "explicit", "cache_control"]
 
-
-class Engine(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Where self-hosted engines differ. docs/fleets.md explains each key."""
-
-    page_tokens: Positive
-    hits_when_scheduled: bool
-    mixes_prefill: bool
-    retracts_shortest: bool
-    whole_leaves: bool
-    refreshes_waiting: bool
-
-
-class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """How a provider treats one model."""
-
-    price_list: str
-    mechanism: Literal["markers", "prefix"]
-    ttl: Duration
-    long_ttl: Duration | None = None
-    minimum_tokens: Tokens
-    minimum_is_assumed: bool = False
-    max_markers: Positive = 4
-    excess_markers: Literal["refused", "ignored"] = "refused"
-    automatic_caching: Literal["on_request", "default", "refused"] = "on_request"
-    lookback: Positive = 20
-    joins_tool_runs: bool = False
-    step_tokens: Positive = 1
-    reports_writes: bool = True
-    best_effort: bool = False
-    reads_count_to_limits: bool = True
-    engine: Engine | None = None
-
-    keeps_thinking: bool = True
-    default_effort: str | None = None
-    strips_attribution: bool = False
-    system_parameters: tuple[Parameter, ...] = ()
-    message_parameters: tuple[Parameter, ...] = ()
-
-    batch_multiplier: Multiplier = 1.0
-    region_multipliers: dict[str, Multiplier] = {}
-    speed_multipliers: dict[str, Multiplier] = {}
-    read_multiplier: Multiplier = 1.0
-    write_multiplier: Multiplier = 1.0
-    long_write_multiplier: Multiplier = 1.0
-    latency_profile: str
-
-    token_scale: Annotated[float, Meta(ge=0.1, le=10)] = 1.0
-    image_max_edge: Positive = 1568
-    image_max_tokens: Positive = 1568
-    tool_prompt_tokens: tuple[Tokens, Tokens] = (0, 0)
-    tool_prompt_after_system: Tokens = 0
-    tail_tokens: Tokens = 0
-
-    def is_long(self, ttl: object) -> bool | None:
-        """Whether a marker's TTL is the long one, or None if there is no such TTL.
-
-        `5m` and `1h` stand for short and long everywhere, so that one trace replays under any rules.
-        """
-        try:
-            seconds = ttl if isinstance(ttl, Duration) else Duration.parse(ttl)
-        except ValueError:
-            return None
-        if seconds in (self.ttl, self.long_ttl):
-            return seconds != self.ttl
-        return {300.0: False, 3600.0: self.long_ttl is not None}.get(seconds)
-
-    @property
-    def longest_ttl(self) -> Duration:
-        return self.long_ttl or self.ttl
-
-    def ttls(self) -> str:
-        return f"{self.ttl} or {self.long_ttl}" if self.long_ttl else str(self.ttl)
-
-
-class Model(Struct, frozen=True, eq=False):
-    """A model as a log names it, with the rules that it is served under."""
-
-    name: str
-    listed_as: str  # the name, or what the user says that it stands for
-    canonical: str
-    provider: str
-    as_of: datetime.date | None
-    rules: Rules
-
-
-class _RulesFile(Struct, forbid_unknown_fields=True):
-    name: str = ""
-    extends: str = ""
-    as_of: datetime.date | None = None
-    serves: list[str] = []
-    defaults: dict[str, Any] = {}
-    models: dict[str, dict[str, Any]] = {}
-
-
-class _Provider:
-    """A rules file on top of the one that it extends."""
-
-    def __init__(self, path: Path, extends: str = "") -> None:
-        try:
-            file = typed(read_toml(path), _RulesFile)
-            extends = file.extends or extends
-            if extends and extends not in _BUILT_IN:
-                raise FieldError("extends", f"expected one of {', '.join(_BUILT_IN)}")
-            base = _built_in(extends) if extends else None
-            self.name: str = file.name or f"{extends} + {path.name}"
-            self.as_of = file.as_of
-            self.serves = file.serves
-            self._tables: list[tuple[str, dict[str, Any]]] = list(base._tables) if base else []
-            for patterns, table in [("*", file.defaults), *file.models.items()]:
-                if "minimum_tokens" in table:
-                    table = {"minimum_is_assumed": False} | table
-                self._tables.append((patterns, table))
-                where = "defaults" if patterns == "*" else f"models.{patterns}"
-                typed(merged(self._tables[0][1], table), Rules, where)
-        except FieldError as error:
-            raise InputError(f"{path}: {error}") from None
-
-    def rules(self, model: str) -> Rules:
-        values: dict[str, Any] = {}
-        for patterns, table in self._tables:
-            if any(fnmatchcase(model, p.strip()) or canonical(p) == model for p in patterns.split("|")):
-                engine = values.get("engine", {}) | table.get("engine", {})  # it alone is laid over key by key
-                values |= table
-                if "engine" in table:
-                    values["engine"] = engine
-        return typed(values, Rules)
-
-
-@functools.cache
-def _built_in(name: str) -> _Provider:
-    return _Provider(Path(__file__).with_name(f"{name}.toml"))
+# By platform. Each has its own prices for the vendors' models.
+_PRICE_LISTS = {
+    "bedrock": "aws",
+    "bedrock_mantle": "aws",
+    "vertex_ai": "google",
+    "azure": "azure",
+    "openrouter": "openrouter",
+    "github_copilot": "github-copilot",
+    "databricks": "databricks",
+}
+# These run open models on their own engines, so the vendor's rules say nothing of them.
+_HOSTS = {"groq": "groq", "cerebras": "cerebras", "together_ai": "together", "fireworks_ai": "fireworks"}
+_SMALLER_MODEL = re.compile(r"-(mini|nano|lite)")
 
 
 class Catalog:
     """Resolves the model names of a log under the settings `model`, `rules` and `aliases`."""
 
     def __init__(
-        self, model: str | None = None, rules: str | None = None, aliases: Mapping[str, str] | None = None
+        self,
+        model: str | None = None,
+        rules: str | None = None,
+        aliases: Mapping[str, str] | None = None,
+        priced: Collection[str] = (),
     ) -> None:
+        """`priced` are the names that the user gives prices for."""
         self._replacement = model
         self._aliases = {name.lower(): target for name, target in (aliases or {}).items()}
-        self._forced = None if rules is None else _named(rules)
+        self._users_own = {*self._aliases, *(name.lower() for name in priced)}
+        self._forced = None if rules is None else providers.named(rules)
         self._models: dict[str, Model] = {}
+        self._billed: dict[tuple[str, str], str] = {}
 
     @property
     def on_engine(self) -> bool:
@@ -184,31 +57,111 @@ class Catalog:
 
     def model(self, logged: str | None) -> Model:
         """The model that serves a request whose log names `logged`."""
-        return self.named(self._replacement or logged or DEFAULT_MODEL)
+        if not self._replacement or not logged:
+            return self.named(self._replacement or logged or DEFAULT_MODEL)
+        replacement, option = self.named(self._replacement), _split(logged)[1]
+        if option and not _split(self._replacement)[1] and self._changes_rules(replacement, option):
+            return self.named(_joined(self._replacement, option))
+        return replacement
+
+    def depends_on(self, logged: str | None, option: Option) -> bool:
+        """Whether asking for this changes the rules, of the model that was logged or of the one that replaces it."""
+        model = self.model(logged)
+        return self._changes_rules(model, option) or self._changes_rules(self.named(logged or model.name), option)
+
+    def with_option(self, logged: str | None, option: Option | None) -> str | None:
+        """A trace has one set of rules for each model, so an option that changes them goes into the model's name."""
+        if not option or not self.depends_on(logged, option):
+            return logged
+        return _joined(logged or self.model(None).name, option)
 
     def billed_name(self, asked: str | None, served: str) -> str:
         """Of a call whose response names a model too."""
-        return asked or served
+        if not asked:
+            return served
+        if (asked, served) not in self._billed:
+            is_served = asked.lower() not in self._users_own and _is_another_model(asked, served)
+            self._billed[asked, served] = Spelling.of(asked).with_model(served) if is_served else asked
+        return self._billed[asked, served]
 
     def named(self, name: str) -> Model:
         if name not in self._models:
-            target = self._aliases.get(name.lower(), name).lower()
-            provider = self._forced or _serving(target)
-            key = canonical(target)
-            self._models[name] = Model(name, target, key, provider.name, provider.as_of, provider.rules(key))
+            plain, option = _split(name)
+            target, aliased_option = _split(self._aliases.get(plain.lower(), plain).lower())
+            option = option or aliased_option
+            spelling, key = Spelling.of(target), canonical(target)
+            provider = self._forced or _serving(spelling, base_model(key), option == "cache_control")
+            rules = provider.rules(base_model(key))
+            if not self._forced:
+                rules = _on_platform(rules, spelling.platform)
+            listed_as = _joined(target, option) if option else target
+            self._models[name] = Model(
+                plain,
+                listed_as,
+                key,
+                provider.name,
+                provider.as_of,
+                _under(rules, option),
+                spelling.own_name,
+                spelling.region,
+            )
         return self._models[name]
 
-
-def _named(rules: str) -> _Provider:
-    if rules.lower() in _BUILT_IN:
-        return _built_in(rules.lower())
-    if not Path(rules).is_file():
-        raise InputError(f"--rules {shown(rules)}: expected a TOML file or one of {', '.join(_BUILT_IN)}")
-    return _Provider(Path(rules), extends="anthropic")
+    def _changes_rules(self, model: Model, option: Option) -> bool:
+        if option == "cache_control":
+            return model.rules.is_assumed and not self._forced and not vendor_of(base_model(model.canonical))
+        return _under(model.rules, option) is not model.rules
 
 
-def _serving(model: str) -> _Provider:
-    for provider in map(_built_in, PROVIDERS):
-        if any(fnmatchcase(name, pattern) for pattern in provider.serves for name in (model, canonical(model))):
-            return provider
-    return _built_in("anthropic")
+def _joined(name: str, option: Option) -> str:
+    return f"{_split(name)[0]}:{option}"
+
+
+def _split(name: str) -> tuple[str, Option | None]:
+    plain, _, last = name.rpartition(":")
+    return next(((plain, option) for option in get_args(Option) if plain and last == option), (name, None))
+
+
+def _serving(spelling: Spelling, model: str, has_cache_control: bool) -> Provider:
+    vendor, anthropic = vendor_of(model), built_in("anthropic")
+    if spelling.platform in _HOSTS:
+        return built_in("unknown")
+    if spelling.platform.startswith("bedrock") and vendor in (anthropic, None):
+        return built_in("bedrock")  # Claude, Nova, or a profile that does not say which
+    if vendor is anthropic and spelling.platform == "vertex_ai":
+        return built_in("vertex")
+    return vendor or (anthropic if has_cache_control else built_in("unknown"))
+
+
+def _on_platform(rules: Rules, platform: str) -> Rules:
+    if price_list := _PRICE_LISTS.get(platform) or _HOSTS.get(platform):
+        rules = structs.replace(rules, price_list=price_list)
+    if price_list == "aws":  # its regional profiles are listed with their premium
+        rules = structs.replace(rules, region_multipliers={})
+    if platform == "bedrock_mantle" and rules.automatic_caching == "refused":
+        rules = structs.replace(rules, automatic_caching="on_request")
+    return rules
+
+
+def _under(rules: Rules, option: Option | None) -> Rules:
+    """The same object, if the option changes nothing."""
+    if option == "explicit" and rules.automatic_caching == "default":
+        return structs.replace(rules, automatic_caching="on_request")
+    if option in ("in_memory", "24h") and rules.retention_ttls.get(option, rules.ttl) != rules.ttl:
+        return structs.replace(rules, ttl=rules.retention_ttls[option])
+    return rules
+
+
+def _is_another_model(asked: str, served: str) -> bool:
+    """Whether a response names more than the snapshot of the model that was asked for."""
+    ours, theirs = canonical(asked), canonical(served)
+    if ours == theirs or not vendor_of(base_model(theirs)):
+        return ours != theirs and not vendor_of(base_model(ours)) and not ours.startswith("nova")
+    if not vendor_of(base_model(ours)):
+        return True
+    if ours.startswith("ft:"):
+        return False
+    is_snapshot = theirs.startswith(f"{ours}-") and not _SMALLER_MODEL.match(theirs, len(ours))
+    if vendor_of(theirs) is built_in("anthropic") and not ours.startswith("claude-3"):
+        is_snapshot = False  # claude-opus-5-5 is no snapshot of claude-opus-5
+    return not is_snapshot and not (theirs.startswith("gpt-4o-2") and ours.startswith("gpt-4o-2"))

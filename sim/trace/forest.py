@@ -45,7 +45,7 @@ class Forest:
 
     def root(self, model: Model, scope: int, block_tokens: int = 0) -> int:
         """The empty prompt of a cache."""
-        key = (model.provider, model.canonical, scope, block_tokens)
+        key = (model.provider, model.rules.price_list, model.canonical, scope, block_tokens)
         if key not in self._roots:
             self._roots[key] = self.tree.add_root(block_tokens, model.rules.joins_tool_runs)
         return self._roots[key]

@@ -3,17 +3,19 @@
 One struct serves Anthropic's Messages, OpenAI's Chat and Responses, Gemini and Bedrock's Converse.
 """
 
+import re
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
 from sim.errors import FieldError
-from sim.rules import Rules
+from sim.rules import Catalog, Rules
 from sim.units import Name
 
 ABSENT = Raw(b"null")
 
+_CACHE_CONTROL = re.compile(rb'"cache_control"\s*:\s*\{')
 _Object = dict[str, Any] | None
 _AUTOMATIC_CHOICE: tuple[tuple[str, object], ...] = (("type", "auto"), ("auto", {}))
 
@@ -41,6 +43,7 @@ class Body(Struct, gc=False):
     max_tokens: int | None = None
     stream: bool | None = None
     metadata: Any = None
+    thread: Any = None
     # OpenAI
     instructions: Raw = ABSENT
     input: list[Raw] | str | None = None
@@ -48,6 +51,8 @@ class Body(Struct, gc=False):
     conversation: Any = None
     prompt_cache_key: Name | None = None
     prompt_cache_options: _Object = None
+    prompt_cache_retention: Any = None
+    prompt: Any = None
     reasoning: _Object = None
     reasoning_effort: Any = None
     response_format: Any = None
@@ -78,11 +83,32 @@ class Body(Struct, gc=False):
         for name, messages in (("messages", self.messages), ("input", self.input), ("contents", self.contents)):
             if messages is not None:
                 return name, messages
+        if self.previous_response_id:
+            return "input", []
         raise FieldError("messages", "is missing")
 
-    def is_partial(self) -> bool:
-        """Whether the provider holds part of the prompt, so that the body does not show it."""
-        return bool(self.previous_response_id or self.conversation or self.cached_content)
+    def refers_to_stored_prompt(self) -> bool:
+        """Whether the provider holds a part of the prompt that no call in a log need show."""
+        return bool(self.conversation or self.cached_content or isinstance(self.prompt, dict))
+
+    def previous_id(self) -> str | None:
+        """Of the response that it continues, if it has only the new turn."""
+        if isinstance(self.thread, dict) and self.thread.get("type") == "continue":
+            return str(self.thread.get("previous_message_id"))
+        return str(self.previous_response_id) if self.previous_response_id else None
+
+    def can_be_continued(self) -> bool:
+        return bool(self.thread or self.previous_response_id) or self.input is not None
+
+    def model_with_option(self, logged: str | None, catalog: Catalog) -> str | None:
+        """The name of its model, with whatever it asks for that changes the rules."""
+        if catalog.depends_on(logged, "cache_control") and self._has_cache_control():
+            return catalog.with_option(logged, "cache_control")
+        if self.prompt_cache_options and self.prompt_cache_options.get("mode") == "explicit":
+            return catalog.with_option(logged, "explicit")
+        if self.prompt_cache_retention in ("in_memory", "in-memory"):
+            return catalog.with_option(logged, "in_memory")
+        return catalog.with_option(logged, "24h") if self.prompt_cache_retention == "24h" else logged
 
     def parameters(self, rules: Rules) -> dict[str, Any]:
         """The settings that can invalidate a cache, falsy where they are the default."""
@@ -123,6 +149,10 @@ class Body(Struct, gc=False):
         return self.max_tokens == 0 and bool(
             self.stream or self._thinking().get("type") == "enabled" or self._format() or self.forces_tool()
         )
+
+    def _has_cache_control(self) -> bool:
+        raws = (self.tools, self.system, *reversed(self.messages or ()))
+        return self.cache_control is not None or any(_CACHE_CONTROL.search(raw) for raw in raws)
 
     def _format(self) -> Any:
         return (self.output_config or {}).get("format") or self.output_format or self.response_format

@@ -17,12 +17,13 @@ from sim.rules import Rules
 
 # What a block brings with it that matters to the whole request.
 IMAGE, CITATIONS, THINKING, USER_TURN, MISPLACED_MARKER = 1, 2, 4, 8, 16
+FROM_USER = 32  # as USER_TURN, but a tool's result too
+COMPACTION, CLEARS, RUNS_CODE = 64, 128, 256
 
 _SEALED_CHARACTERS_PER_TOKEN = 5.3  # base64 of text at four bytes a token
 _VERBATIM = frozenset({"input", "input_schema", "input_examples"})
 _MEDIA_TYPES = ("image", "document", "tool_reference", "redacted_thinking")
 _MEDIA_KEYS = frozenset({"citations", "signature", "encrypted_content"})
-_KINDS = {"tool_use": Kind.TOOL_USE, "tool_result": Kind.TOOL_RESULT}
 
 
 class Part(Struct, gc=False):
@@ -58,8 +59,10 @@ def block_part(role: str, block: dict[str, Any], rules: Rules) -> Part:
         part = text_part(role, block["text"], rules)
         _take_marker(block, part)
     else:
-        part = Part(f"{role} {kind}", b"", 0, kind=_KINDS.get(kind, Kind.CONTENT), flags=Flag.MARKABLE | _reply(role))
-        part.traits = 0 if kind == "tool_result" else _turn(role)
+        part = Part(f"{role} {kind}", b"", 0, kind=_kind(kind), flags=Flag.MARKABLE | _reply(role))
+        part.traits = _turn(role) & ~USER_TURN if kind == "tool_result" else _turn(role)
+        if kind == "compaction" and block.get("content"):  # one without content failed, or is OpenAI's
+            part.traits |= COMPACTION
         part.content = msgspec.json.encode(_reduced(block, part, rules))
         if kind != "image":
             part.tokens += estimate_tokens(part.content) * rules.token_scale
@@ -71,12 +74,19 @@ def block_part(role: str, block: dict[str, Any], rules: Rules) -> Part:
     return part
 
 
+def _kind(type: str) -> int:
+    """A server tool's result, such as a `web_search_tool_result`, is a result within a reply."""
+    if type.endswith("tool_result"):
+        return Kind.TOOL_RESULT
+    return Kind.TOOL_USE if type == "tool_use" else Kind.CONTENT
+
+
 def _reply(role: str) -> int:
     return Flag.REPLY if role == "assistant" else 0
 
 
 def _turn(role: str) -> int:
-    return USER_TURN if role == "user" else 0
+    return USER_TURN | FROM_USER if role == "user" else 0
 
 
 def _take_marker(block: dict[str, Any], part: Part) -> None:

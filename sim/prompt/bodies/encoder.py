@@ -1,17 +1,14 @@
 """Turns a request body into the prompt that the provider would cache."""
 
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, repeat
 
-import msgspec
-from xxhash import xxh3_64_intdigest
-
-from sim._core import Flag, Kind, Tier, pack_block
 from sim.prompt.blocks import PackedPrompt, Refusal, check_markers
 from sim.prompt.bodies import sections
-from sim.prompt.bodies.body import Body
-from sim.prompt.bodies.content import CITATIONS, IMAGE, MISPLACED_MARKER, THINKING, USER_TURN
+from sim.prompt.bodies.body import ABSENT, Body
+from sim.prompt.bodies.content import FROM_USER, MISPLACED_MARKER, RUNS_CODE
+from sim.prompt.bodies.layout import laid_out
 from sim.prompt.bodies.pieces import BlockText, CutShortError, Piece, Pieces
+from sim.prompt.bodies.threads import Conversation, Reply, Threads
 from sim.rules import Model, Rules
 
 
@@ -20,74 +17,68 @@ class BodyEncoder:
 
     def __init__(self) -> None:
         self._pieces: dict[Model, Pieces] = {}
+        self._threads = Threads()
 
-    def encode(self, body: Body, model: Model) -> PackedPrompt | None:
-        """None if the body does not hold the whole prompt. Raises FieldError, with a field inside the body."""
-        if body.is_partial():
-            return None
+    def encode(self, body: Body, model: Model, reply: Reply | None = None) -> PackedPrompt | None:
+        """None if part of the prompt is neither in the body nor in an earlier one whose `reply` was given.
+
+        Raises FieldError, with a field inside the body.
+        """
         if model not in self._pieces:
             self._pieces[model] = Pieces(model.rules)
+        conversation = self._conversation(body, self._pieces[model])
+        if not conversation:
+            return None
+        if reply and body.can_be_continued():
+            inherited = len(conversation.messages) - len(body.turns()[1])
+            self._threads.hold(conversation, inherited, reply, keeps_markers=model.rules.lookup == "messages")
+        return _marked(body, conversation, model.rules)
+
+    def block_texts(self, body: Body, model: Model) -> list[BlockText | None]:
+        """One for each block of a prompt that it has encoded, or None where the text is not in this body."""
+        conversation = self._conversation(body, Pieces(model.rules, keeps_texts=True))
+        assert conversation
+        head, messages, _ = laid_out(body, conversation, model.rules)
+        texts: list[BlockText | None] = []
+        for piece in head + messages:
+            texts.extend(piece.texts or repeat(None, piece.depth))
+        return texts
+
+    def forget_threads(self) -> None:
+        self._threads = Threads()
+
+    def _conversation(self, body: Body, pieces: Pieces) -> Conversation | None:
+        previous = body.previous_id()
+        earlier = None if previous is None else self._threads.ended_by(previous)
+        if body.refers_to_stored_prompt() or (previous is not None and not earlier):
+            return None
+        field, raws = body.turns()
         try:
-            ordered, traits = _in_order(body, self._pieces[model])
+            own = Conversation(
+                tools=pieces.one(body.tool_list(), sections.tools, "tools"),
+                system_tools=pieces.one(body.tool_list(), sections.system_tools, "tools"),
+                system=pieces.one(body.system_prompt(), sections.system, "system"),
+                messages=pieces.each(raws, sections.message, field),
+            )
         except CutShortError:
             return None
-        return _marked(body, ordered, traits, model.rules)
+        if not earlier:
+            return own
+        # Anthropic's thread is taken to hold what is not sent again. OpenAI carries over only the messages.
+        tools = earlier if body.thread and body.tools is ABSENT else own
+        system = earlier if body.thread and body.system is ABSENT else own
+        return Conversation(tools.tools, tools.system_tools, system.system, earlier.messages + own.messages)
 
 
-def block_texts(body: Body, model: Model) -> list[BlockText]:
-    """One for each block of the body's prompt."""
-    ordered, _ = _in_order(body, Pieces(model.rules, keeps_texts=True))
-    return [text for piece in ordered for text in piece.texts or ()]
-
-
-def _in_order(body: Body, pieces: Pieces) -> tuple[list[Piece], int]:
-    """The prompt as the model sees it, hidden blocks included, and the traits of all its pieces."""
-    rules = pieces.rules
-    tools = pieces.one(body.tool_list(), sections.tools, "tools")
-    system_tools = pieces.one(body.tool_list(), sections.system_tools, "tools")
-    field, raws = body.turns()
-    messages = [
-        pieces.one(body.system_prompt(), sections.system, "system"),
-        *pieces.each(raws, sections.message, field),
-    ]
-    traits = tools.traits | system_tools.traits
-    for found in {piece.traits for piece in messages}:
-        traits |= found
-    if traits & THINKING and not rules.keeps_thinking and not body.keeps_all_thinking():
-        messages = _drop_earlier_thinking(messages)
-    opening = next((index for index, piece in enumerate(messages) if piece.tier != Tier.SYSTEM), len(messages))
-
-    values = body.parameters(rules) | {"images": bool(traits & IMAGE), "citations": bool(traits & CITATIONS)}
-    early, late = _tool_prompt_tokens(body, rules) if tools.depth or system_tools.depth else (0, 0)
-    ordered = [
-        *_parameters(Tier.TOOLS, {}, early if tools.depth else 0),
-        tools,
-        *_parameters(
-            Tier.SYSTEM, {name: values[name] for name in rules.system_parameters}, 0 if tools.depth else early
-        ),
-        system_tools,
-        *messages[:opening],
-        *_parameters(Tier.MESSAGES, {name: values[name] for name in rules.message_parameters}, late),
-        *messages[opening:],
-    ]
-    return ordered, traits
-
-
-def _tool_prompt_tokens(body: Body, rules: Rules) -> tuple[int, int]:
-    """Of the prompt with which the provider explains tools: those before the system prompt, and those after it."""
-    automatic, forced = rules.tool_prompt_tokens
-    early = max(automatic - rules.tool_prompt_after_system, 0)
-    return early, max((forced if body.forces_tool() else automatic) - early, 0)
-
-
-def _marked(body: Body, ordered: list[Piece], traits: int, rules: Rules) -> PackedPrompt:
+def _marked(body: Body, conversation: Conversation, rules: Rules) -> PackedPrompt:
+    head, messages, traits = laid_out(body, conversation, rules)
+    ordered = head + messages
     starts = [0, *accumulate([piece.depth for piece in ordered])]
     depth, placed = starts[-1], list(zip(starts, ordered, strict=False))
     ttls = [(start + at, ttl) for start, piece in placed if piece.markers for at, ttl in piece.markers if start + at]
-    last_markable = next((start + piece.last_markable for start, piece in reversed(placed) if piece.last_markable), 0)
     automatic = body.automatic_marker(rules)
-    if automatic is not None and last_markable:
-        ttls = sorted([*ttls, (last_markable, automatic.get("ttl"))], key=lambda marker: marker[0])
+    if automatic is not None and (place := _automatic_place(placed, len(head), rules)):
+        ttls = sorted([*ttls, (place, automatic.get("ttl"))], key=lambda marker: marker[0])
     default = (body.prompt_cache_options or {}).get("ttl") or rules.ttl
     markers, refusal = check_markers([(at, rules.is_long(ttl or default)) for at, ttl in ttls], depth, rules)
 
@@ -98,21 +89,14 @@ def _marked(body: Body, ordered: list[Piece], traits: int, rules: Rules) -> Pack
     elif body.is_bad_prewarm():
         refusal = Refusal.BAD_PREWARM
     blocks = b"".join([piece.packed for piece in ordered])
-    return PackedPrompt(blocks=blocks, markers=markers, refusal=refusal, estimated=True)
+    runs_code = bool(traits & RUNS_CODE)
+    return PackedPrompt(blocks=blocks, markers=markers, refusal=refusal, estimated=True, offers_code_tool=runs_code)
 
 
-def _drop_earlier_thinking(messages: list[Piece]) -> list[Piece]:
-    """Older models forget their thinking once the user says anything other than a tool result."""
-    turn = max((i for i, piece in enumerate(messages) if piece.traits & USER_TURN), default=0)
-    return [piece.without_thinking or piece for piece in messages[:turn]] + messages[turn:]
-
-
-def _parameters(tier: int, values: dict[str, Any], tokens: int) -> list[Piece]:
-    """A hidden block at the head of a tier. A change of `values` then loses that tier and those after it."""
-    values = {name: value for name, value in values.items() if value}
-    if not values and not tokens:
-        return []
-    id = xxh3_64_intdigest(msgspec.json.encode([tier, tokens, values]))
-    packed = pack_block(id, tokens, 0, tier, Kind.PARAMETERS, Flag.JOINED)
-    text = BlockText("parameters", "parameters", msgspec.json.encode(values))
-    return [Piece(tier=tier, packed=packed, depth=1, texts=[text])]
+def _automatic_place(placed: list[tuple[int, Piece]], head_pieces: int, rules: Rules) -> int:
+    """The depth that the provider marks, or 0. A lookup by messages passes over replies and late system messages."""
+    for index in reversed(range(len(placed))):
+        start, piece = placed[index]
+        if piece.last_markable and (rules.lookup == "blocks" or piece.traits & FROM_USER or index < head_pieces):
+            return start + piece.last_markable
+    return 0

@@ -13,6 +13,8 @@ def message(fields: dict[str, Any]) -> tuple[Any, str | list[Block]]:
     """The role and content of a Chat message or a Responses item."""
     if "role" not in fields:
         return _item(fields)
+    if fields.get("type") == "additional_tools":
+        return fields["role"], [{"type": "additional_tools", "input": fields.get("tools")}]
     calls = _typed(fields, "tool_calls", list[Block]) if fields.get("tool_calls") is not None else []
     content = fields.get("content")
     if not isinstance(content, list) or not all(isinstance(item, dict) for item in content):
@@ -69,7 +71,7 @@ def _item(fields: dict[str, Any]) -> tuple[str, list[Block]]:
         return "user", [_result(fields.get("call_id"), fields.get("output"))]
     if kind == "function_call":
         return "assistant", [_call({"id": fields.get("call_id"), "function": fields})]
-    return "assistant", [fields]
+    return "system" if kind == "configuration_update" else "assistant", [fields]
 
 
 def _call(call: Block) -> Block:

@@ -12,7 +12,7 @@ from msgspec import Raw
 from sim._core import Flag, Tier
 from sim.errors import FieldError
 from sim.prompt.bodies import converse, gemini, openai
-from sim.prompt.bodies.content import MISPLACED_MARKER, Part, block_part, text_part
+from sim.prompt.bodies.content import CLEARS, COMPACTION, MISPLACED_MARKER, RUNS_CODE, Part, block_part, text_part
 from sim.rules import Rules
 
 Section = tuple[int, list[Part]]  # a tier, and blocks in it
@@ -53,7 +53,16 @@ def message(raw: Raw, rules: Rules) -> Section:
         raise error.under("content") from None
     for part in parts:
         part.path = (".parts" if "parts" in fields else ".content") + part.path
-    return (Tier.SYSTEM, _without_attribution(parts, content, rules)) if role == "system" else (Tier.MESSAGES, parts)
+    if rules.lookup == "messages":
+        for part in parts[1:]:
+            part.flags |= Flag.CONTINUES
+    if role != "system":
+        return Tier.MESSAGES, parts[max((i for i, part in enumerate(parts) if part.traits & COMPACTION), default=0) :]
+    if fields.get("clear_at") == "next_user_message":
+        for part in parts:  # it will be no part of the next prompt, so an entry on it could never be read
+            part.flags &= ~Flag.MARKABLE
+            part.traits |= CLEARS | (MISPLACED_MARKER if part.ttls else 0)
+    return Tier.SYSTEM, _without_attribution(parts, content, rules)
 
 
 def _without_attribution(parts: list[Part], content: object, rules: Rules) -> list[Part]:
@@ -90,6 +99,9 @@ def _tools(raw: Raw, rules: Rules, in_system_prompt: bool) -> list[Part]:
             part.traits |= MISPLACED_MARKER
         if tool["type"] != "custom":  # the provider expands its own tools
             part.flags |= Flag.OPAQUE
+            family = str(tool["type"]).rpartition("_")[0]  # its version follows
+            part.tokens += rules.server_tool_tokens.get(family, 0) * rules.token_scale
+            part.traits |= RUNS_CODE if family == "code_execution" else 0
         parts.append(part)
     return parts
 

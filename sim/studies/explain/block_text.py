@@ -9,10 +9,9 @@ import numpy as np
 
 from sim.errors import FieldError
 from sim.progress import Progress
-from sim.prompt.bodies.encoder import BodyEncoder, block_texts
 from sim.prompt.bodies.pieces import BlockText
 from sim.trace.calls import Call, LoggedBody
-from sim.trace.io.sources import find_sources
+from sim.trace.io.sources import Source, find_sources
 from sim.trace.reading import Reading
 from sim.trace.trace import Trace
 
@@ -30,21 +29,20 @@ def read_block_texts(trace: Trace, depths: Mapping[int, set[int]], progress: Pro
     reading = Reading(trace.read_under, lambda source, offset: progress("Reading again", offset, source.size))
     found: BlockTexts = {}
 
-    def take_texts(requests_by_line: dict[int, list[int]], call: Call, logged: LoggedBody) -> None:
-        if not logged.body or call.line not in requests_by_line:
+    def take_texts(source: Source, call: Call, logged: LoggedBody) -> None:
+        requests = wanted[source.name].get(call.line, ())
+        if not logged.body or not (requests or logged.body.can_be_continued()):
             return
         with contextlib.suppress(FieldError):  # as in the body of a call that failed
-            edited = reading.hashing.edited(call, logged.body)
-            assert edited.body
-            prompt = BodyEncoder().encode(edited.body, edited.model)
+            reading.hashing.hash_body(source, call, logged)
             # A line can hold several calls, and the file can have changed since.
-            for request in requests_by_line[call.line]:
+            for request in requests:
                 ids = trace.tree.blocks(trace.requests.tip[request])["id"]
-                if prompt and np.array_equal(prompt.unpacked()["id"], ids):
-                    texts = block_texts(edited.body, edited.model)
-                    found.update({(request, depth): texts[depth - 1] for depth in depths[request]})
+                if call.prompt and np.array_equal(call.prompt.unpacked()["id"], ids):
+                    texts = reading.hashing.block_texts(call, logged.body)
+                    found.update({(request, at): text for at in depths[request] if (text := texts[at - 1])})
 
     for source in find_sources(sorted(trace.files_with_bodies & wanted.keys())):
-        for _ in reading.calls(source, partial(take_texts, wanted[source.name])):
+        for _ in reading.calls(source, partial(take_texts, source)):
             pass
     return found
