@@ -169,7 +169,52 @@ def obstacle(entry, depth, counted, ignored, lookback, now):
     return None
 
 
-def replay_hashes(lines, minimum, rate, capacity=None, step=1):
+def replay_breakpoints(calls, minimum, earlier_ends):
+    """OpenAI's rules from GPT-5.6 on, for calls that never race, to (read, written for 30m, written for 12h).
+
+    A call is (time, mode, TTL, messages), a message is (role, parts), and a part is (id, tokens, TTL or None).
+    """
+    expires, long_until, out = {}, {}, []
+    for now, mode, default_ttl, messages in calls:
+        roles = [role for role, _ in messages]
+        leading = next((n for n, role in enumerate(roles) if role != "developer"), len(roles))
+        prefix, explicit, message_ends, head = (), {}, [], []
+        for number, (role, parts) in enumerate(messages):
+            for id, tokens, ttl in parts:
+                prefix += ((role, id, tokens),)
+                if ttl:
+                    explicit[prefix] = ttl
+            if number == leading - 1:
+                head = [prefix]
+            if role == "user" or (role == "tool" and roles[number + 1 : number + 2] != ["tool"]):
+                message_ends.append(prefix)
+
+        marked, looked_up = dict(explicit), set(explicit)
+        if mode == "implicit" and head + message_ends:
+            implicit = (head + message_ends)[-1]
+            marked[implicit] = min(marked.get(implicit, "30m"), default_ttl)  # "12h" sorts first
+            looked_up |= {*head, *message_ends[-1 - earlier_ends :]}
+        written = [point for point in sorted(marked, key=len)[-4:] if size_of(point) >= minimum]
+        long_size = max((size_of(point) for point in written if marked[point] == "12h"), default=0)
+        end = size_of(written[-1]) if written else 0
+
+        lives = {point: long_until if size_of(point) <= long_size else expires for point in {*looked_up, *written}}
+        hits = [point for point in lives if size_of(point) <= end and lives[point].get(point, 0) > now]
+        hit = max(hits, key=len, default=())
+        read = size_of(hit)
+        out.append((read, end - max(read, long_size), max(long_size - read, 0)))
+        for point in {hit, *written} - {()}:
+            if size_of(point) <= long_size:
+                long_until[point] = now + 12 * 3600
+            expires[point] = max(long_until.get(point, 0), now + 1800)
+    return out
+
+
+def size_of(prefix):
+    return sum(tokens for _, _, tokens in prefix)
+
+
+def replay_hashes(lines, minimum, rate, capacity=None, step=1, hidden=0):
     """Mooncake lines in order of time, to (read, written, 0, cause)."""
     memory, unlimited, sent, readable, pending, out = Memory(capacity), Memory(None), set(), set(), [], []
     for line in lines:
@@ -185,7 +230,8 @@ def replay_hashes(lines, minimum, rate, capacity=None, step=1):
             min(512 * sum(prefix in blocks for prefix in prefixes), length)
             for blocks in (readable, memory.blocks, unlimited.blocks, sent)
         ]
-        read, live, unexpired, seen = (n // step * step if n // step * step >= minimum else 0 for n in found)
+        stepped = [(n + hidden) // step * step - hidden for n in found]
+        read, live, unexpired, seen = (n if n >= minimum else 0 for n in stepped)
         lost = Counter(race=live - read, evicted=unexpired - live, expired=seen - unexpired)
         lost["below_minimum"] = found[-1] if found[-1] < minimum else 0
         sent.update(prefixes)

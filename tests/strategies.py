@@ -40,6 +40,26 @@ def long_traces(draw):
 
 
 @st.composite
+def breakpoint_calls(draw):
+    """As `naive_cache.replay_breakpoints` takes them."""
+    calls, earlier, time = [], [], 0
+    message = st.sampled_from(
+        ["developer a", "developer ad", "user b", "user c", "user cd", "user d", "assistant d", "tool a", "tool d"]
+    )
+    for _ in range(draw(st.integers(1, 10))):
+        time += draw(st.sampled_from([60, 60, 60, 1799, 1800, 41_400, 43_199, 43_200]))
+        earlier.append(drawn := draw(prompts(earlier, message)))
+        ttls = st.sampled_from(draw(st.sampled_from([[None], [None, None, "30m", "12h"], ["30m"]])))
+        messages = [
+            (role, [(id, SIZES[id], draw(ttls) if role in ("user", "developer") else None) for id in ids])
+            for role, ids in map(str.split, drawn)
+        ]
+        mode = draw(st.sampled_from(["implicit", "implicit", "explicit"]))
+        calls.append((time, mode, draw(st.sampled_from(["30m", "30m", "12h"])), messages))
+    return calls
+
+
+@st.composite
 def hash_traces(draw):
     lines, earlier, time = [], [], 0
     for _ in range(draw(st.integers(1, 20))):

@@ -3,6 +3,7 @@
 import naive_cache
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from strategies import hash_traces
 from support import MARK, assumed, causes, counters, logged, native, reads, run, text, user
 
@@ -36,12 +37,12 @@ def test_prompts_that_share_half_a_block_share_that_half(body, model, step):
     assert "upper bound" in assumed(result)
 
 
-@given(hash_traces())
-def test_steps_equal_the_naive_cache(tmp_path_factory, lines):
+@given(hash_traces(), st.sampled_from([0, 128]))
+def test_steps_equal_the_naive_cache(tmp_path_factory, lines, hidden):
     rules = tmp_path_factory.getbasetemp() / "steps.toml"
-    rules.write_text('extends = "openai"\n[defaults]\nttl = "5m"\nstep_tokens = 384\n')
+    rules.write_text(f'extends = "openai"\n[defaults]\nttl = "5m"\nstep_tokens = 384\nhidden_tokens = {hidden}\n')
     result = run(lines, "latency.prefill_tokens_per_s=1000", model="gpt-4o", rules=str(rules))
-    naive = naive_cache.replay_hashes(lines, 1024, 1000, step=384)
+    naive = naive_cache.replay_hashes(lines, 1024, 1000, step=384, hidden=hidden)
     assert list(zip(reads(result), causes(result), strict=True)) == [(row[0], row[3]) for row in naive]
 
 
@@ -66,8 +67,27 @@ def test_converse_cache_points():
     assert reads(run(lines)) == [0, 2000]
 
 
-def test_bedrock_has_no_automatic_caching():
-    assert causes(run([logged(0, model=BEDROCK, messages=[user(text("m"))], **MARK)])) == ["rejected"]
+@pytest.mark.parametrize(("model", "cause"), [(BEDROCK, "rejected"), ("anthropic.claude-opus-5", "none")])
+def test_of_bedrocks_endpoints_only_mantle_has_automatic_caching(model, cause):
+    assert causes(run([logged(0, model=model, messages=[user(text("m"))], **MARK)])) == [cause]
+
+
+@pytest.mark.parametrize("model", ["us.amazon.nova-pro-v1:0", "us.anthropic.claude-sonnet-4-20250514-v1:0"])
+def test_some_models_on_bedrock_have_no_long_ttl(model):
+    assert reads(run([native(time, ("a", 5000, "1h"), model=model) for time in (0, 200, 600)])) == [0, 5000, 0]
+
+
+def test_a_provider_with_no_rules_gets_a_guess_that_is_called_one():
+    result = run([logged(time, **chat("grok-4", WORDS)) for time in (0, 30)])
+    assert reads(result)[1] == result.ledger.prompt[1]
+    assert "No cache rules are known for grok-4" in assumed(result)
+
+
+@pytest.mark.parametrize(("model", "provider"), [("house-model", "anthropic"), ("glm-4.6", "unknown")])
+def test_cache_control_shows_whose_rules_a_private_name_has(model, provider):
+    lines = [logged(0, model=model, messages=[user(text("m", **MARK))])]
+    result = run(lines, f"prices.{model}.input=3", f"prices.{model}.output=15")
+    assert (result.trace.model_of(0).name, result.trace.model_of(0).provider) == (model, provider)
 
 
 def test_each_request_gets_its_own_models_rules():

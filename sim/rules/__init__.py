@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from msgspec import structs
 
 from sim.rules import providers
-from sim.rules.names import Spelling, base_model, canonical
+from sim.rules.names import Spelling, canonical
 from sim.rules.providers import ENGINES, PROVIDERS, Provider, built_in, vendor_of
 from sim.rules.schema import Engine, Model, Rules
 
@@ -90,8 +90,8 @@ class Catalog:
             target, aliased_option = _split(self._aliases.get(plain.lower(), plain).lower())
             option = option or aliased_option
             spelling, key = Spelling.of(target), canonical(target)
-            provider = self._forced or _serving(spelling, base_model(key), option == "cache_control")
-            rules = provider.rules(base_model(key))
+            provider = self._forced or _serving(spelling, key, option == "cache_control")
+            rules = provider.rules(key)
             if not self._forced:
                 rules = _on_platform(rules, spelling.platform)
             listed_as = _joined(target, option) if option else target
@@ -109,7 +109,7 @@ class Catalog:
 
     def _changes_rules(self, model: Model, option: Option) -> bool:
         if option == "cache_control":
-            return model.rules.is_assumed and not self._forced and not vendor_of(base_model(model.canonical))
+            return model.rules.is_assumed and not self._forced and not vendor_of(model.canonical)
         return _under(model.rules, option) is not model.rules
 
 
@@ -153,15 +153,12 @@ def _under(rules: Rules, option: Option | None) -> Rules:
 
 
 def _is_another_model(asked: str, served: str) -> bool:
-    """Whether a response names more than the snapshot of the model that was asked for."""
+    """Whether a response says more of its model than which snapshot it is."""
     ours, theirs = canonical(asked), canonical(served)
-    if ours == theirs or not vendor_of(base_model(theirs)):
-        return ours != theirs and not vendor_of(base_model(ours)) and not ours.startswith("nova")
-    if not vendor_of(base_model(ours)):
-        return True
-    if ours.startswith("ft:"):
+    if ours == theirs or ours.startswith(("ft:", "nova")):
         return False
-    is_snapshot = theirs.startswith(f"{ours}-") and not _SMALLER_MODEL.match(theirs, len(ours))
+    if not vendor_of(ours) or not vendor_of(theirs):
+        return not vendor_of(ours)
     if vendor_of(theirs) is built_in("anthropic") and not ours.startswith("claude-3"):
-        is_snapshot = False  # claude-opus-5-5 is no snapshot of claude-opus-5
-    return not is_snapshot and not (theirs.startswith("gpt-4o-2") and ours.startswith("gpt-4o-2"))
+        return True  # claude-opus-5-5 is no snapshot of claude-opus-5
+    return not theirs.startswith(f"{ours}-") or bool(_SMALLER_MODEL.match(theirs, len(ours)))

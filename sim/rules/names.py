@@ -72,7 +72,8 @@ class Spelling(NamedTuple):
             location = _LOCATION.search(name)
             return cls("vertex_ai", last, location[1] if location else None)
         if platform in ("", "azure", "github_copilot"):
-            return cls("openrouter", _ROUTING.sub("", name)) if first in ("x-ai", "z-ai") else cls(platform, last)
+            is_openrouters = first in ("x-ai", "z-ai") or name.endswith(":free")
+            return cls("openrouter", _ROUTING.sub("", name)) if is_openrouters else cls(platform, last)
         return cls(platform, _ROUTING.sub("", rest))
 
     def with_model(self, model: str) -> str:

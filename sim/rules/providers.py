@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from sim.errors import FieldError, InputError, shown
 from sim.files import merged, read_toml, typed
-from sim.rules.names import canonical
+from sim.rules.names import base_model, canonical
 from sim.rules.schema import Rules
 
 PROVIDERS = ("openai", "gemini", "deepseek", "unknown", "anthropic")  # the first that serves a model applies
@@ -63,8 +63,9 @@ class Provider:
 
     def rules(self, model: str) -> Rules:
         values: dict[str, Any] = {}
+        names = {model, base_model(model)}
         for patterns, table in self._tables:
-            if any(fnmatchcase(model, p.strip()) or canonical(p) == model for p in patterns.split("|")):
+            if any(fnmatchcase(n, p.strip()) or canonical(p) == n for p in patterns.split("|") for n in names):
                 engine = values.get("engine", {}) | table.get("engine", {})  # it alone is laid over key by key
                 values |= table
                 if "engine" in table:
@@ -95,5 +96,5 @@ def named(rules: str) -> Provider:
 @functools.lru_cache(1024)
 def vendor_of(model: str) -> Provider | None:
     """None if its canonical name says nothing, as a deployment's need not."""
-    serving = (provider for provider in map(built_in, PROVIDERS) if provider.serves_model(model))
+    serving = (provider for provider in map(built_in, PROVIDERS) if provider.serves_model(base_model(model)))
     return next(serving, None)
