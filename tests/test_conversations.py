@@ -48,7 +48,7 @@ def test_a_turn_whose_thread_is_not_in_the_log_is_replayed_from_its_usage():
     usage = {"input_tokens": 3, "cache_read_input_tokens": 9000, "cache_creation_input_tokens": 500}
     result = run([logged(0, usage, thread=continuing("gone"), messages=[user(text("q", 40))], **MARK)])
     assert counters(result) == [(9000, 500, 3)]
-    assert "thread is not earlier in the same file" in assumed(result)
+    assert "The earlier turns are missing" in assumed(result)
 
 
 @pytest.mark.parametrize(("summary", "tokens"), [("c" * 3480, 3000), (None, 6000)])
@@ -109,7 +109,7 @@ def searching(later_s, marker=MARK):
     ]
 
 
-@pytest.mark.parametrize(("later_s", "marker", "read"), [(299, MARK, 6330), (300, MARK, 0), (30, MARK_1H, 4300)])
+@pytest.mark.parametrize(("later_s", "marker", "read"), [(299, MARK, 6350), (300, MARK, 0), (30, MARK_1H, 4300)])
 def test_the_servers_own_marker_has_the_short_ttl_whatever_the_requests_have(later_s, marker, read):
     assert reads(run(searching(later_s, marker), *RULES_ALONE))[1] == pytest.approx(read, abs=20)
 

@@ -102,7 +102,7 @@ class Catalog:
                 provider.name,
                 provider.as_of,
                 _under(rules, option),
-                spelling.own_name,
+                spelling.own_name if spelling.platform else target,
                 spelling.region,
             )
         return self._models[name]

@@ -15,7 +15,7 @@ from sim.rules.schema import Rules
 
 PROVIDERS = ("openai", "gemini", "deepseek", "unknown", "anthropic")  # the first that serves a model applies
 ENGINES = ("vllm", "sglang")
-_BUILT_IN = (*PROVIDERS, "bedrock", "vertex", *ENGINES)
+_BUILT_IN = ("bedrock", "anthropic", "vertex", "openai", "gemini", "deepseek", "unknown", *ENGINES)
 
 # A table that sets one of these keys drops what earlier tables added to it, so that the key means what it says.
 _REFINEMENTS: dict[str, dict[str, Any]] = {

@@ -48,7 +48,7 @@ class Hashing:
             self._notes.files_with_bodies.add(source.name)
         elif not call.failed and call.usage.prompt_tokens is not None:
             if logged.body and logged.body.previous_id():
-                self._notes.count("Only the usage is used for {} whose thread is not earlier in the same file.")
+                self._notes.count("The earlier turns are missing or cut short for {}, so only the usage is used.")
             else:
                 self._notes.count("The body is missing or cut short for {}, so only the usage is used.")
 
