@@ -4,7 +4,9 @@ import naive_cache
 import pytest
 from hypothesis import given
 from strategies import breakpoint_calls
-from support import causes, counters, logged, reads, run
+from support import causes, counters, logged, reads, run, run_bytes
+
+from sim.studies.convert import to_native
 
 SOL = "gpt-6.1-sol"
 
@@ -125,6 +127,14 @@ def test_a_short_read_does_not_restart_twelve_hours():
     asked = [(0, "30m"), (60, "12h"), (40_000, "30m"), (43_000, "30m"), (44_700, "30m"), (46_500, "30m")]
     result = run([call(time, message("user", ("a", 2000)), ttl=ttl) for time, ttl in asked])
     assert writes(result) == [(0, 2000, 0), (0, 0, 2000), *[(2000, 0, 0)] * 3, (0, 2000, 0)]
+
+
+def test_a_converted_trace_keeps_its_options_and_where_its_messages_end():
+    first, longer = message("user", ("a", 2000)), message("user", ("a", 2000), ("b", 500))
+    explicit = call(60, first, message("user", ("c", 500, "30m")), mode="explicit")
+    brief = [logged(t, model="gpt-5", prompt_cache_retention="in_memory", input=words("a", 4000)) for t in (90, 900)]
+    result = run([call(0, first), call(30, longer), explicit, *brief])
+    assert reads(run_bytes(b"".join(to_native(result.trace)))) == reads(result) == [0] * 5
 
 
 @pytest.fixture(scope="module")

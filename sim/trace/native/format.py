@@ -37,6 +37,7 @@ class Block(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     markable: bool = True
     joined: bool = False
     opaque: bool = False
+    continues: bool = False
     sketch: Annotated[str, Meta(pattern="^[0-9a-fA-F]{16}\\Z")] | None = None
 
 

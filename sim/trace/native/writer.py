@@ -92,6 +92,7 @@ class PromptWriter:
                 markable=bool(flags & Flag.MARKABLE),
                 joined=bool(flags & Flag.JOINED),
                 opaque=bool(flags & Flag.OPAQUE),
+                continues=bool(flags & Flag.CONTINUES),
                 sketch=self._hash.of_sketch(sketch) if sketch else None,
             )
             for depth, (id, tokens, sketch, tier, kind, flags) in enumerate(zip(*columns, strict=True), after + 1)

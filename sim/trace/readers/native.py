@@ -60,6 +60,9 @@ class NativeReader(Reader):
             placeholder_output=request.placeholder_output,
         )
         if request.blocks is not None:
+            # A line that was made from a body has the option in its model's name already.
+            if request.sizes == "exact" and any(block.cache for block in request.blocks):
+                call.model = self.catalog.with_option(call.model, "cache_control")
             call.prompt = _of_blocks(request, request.blocks, self.catalog.model(call.model).rules)
         elif request.hash_ids is not None:
             call.prompt = _of_hashes(request, request.hash_ids)
@@ -161,6 +164,7 @@ def _packed(block: Block, index: int) -> bytes:
         | (Flag.JOINED if block.joined else 0)
         | (Flag.REPLY if block.reply else 0)
         | (Flag.OPAQUE if block.opaque else 0)
+        | (Flag.CONTINUES if block.continues else 0)
     )
     id = xxh3_64_intdigest(str(block.id).encode())
     return pack_block(id, block.tokens, int(block.sketch or "0", 16), tier, _KINDS[block.kind], flags)
