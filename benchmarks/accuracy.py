@@ -27,6 +27,7 @@ def replay_blind(path: Path, usage: Callable[[int], dict[str, int]]) -> HostedRu
         for number, text in enumerate(path.read_text().splitlines(), 1):
             line = json.loads(text)
             response = {"model": line["response"].get("model"), "usage": usage(sizes[number])}
+            response["usage"]["server_tool_use"] = line["response"].get("usage", {}).get("server_tool_use")
             print(json.dumps(line | {"response": response}), file=file, flush=True)
         return sim.run(file.name, INSTANT)
 

@@ -127,6 +127,7 @@ def infer_prompts(
     name_hashes: NDArray[np.uint64],
     step_tokens: int,
     reports_writes: bool,
+    token_ratio: float,
     seed: int,
     head_id: Callable[[int, int], int],
 ) -> NDArray[np.void]:

@@ -136,7 +136,7 @@ class Scenario(Settings, frozen=True):
     aliases: dict[str, str] = {}
 
     def catalog(self) -> Catalog:
-        return Catalog(self.model, self.rules, self.aliases)
+        return Catalog(self.model, self.rules, self.aliases, self.prices)
 
     def reading(self) -> tuple[object, ...]:
         """The settings that are compiled into a trace when it is read."""

@@ -102,5 +102,10 @@ def test_a_stated_cost_needs_no_list_price():
 
 
 def test_every_unknown_model_is_named_at_once():
-    with pytest.raises(InputError, match="3 models.*prod-a.*prod-b.*prod-c"):
+    with pytest.raises(InputError, match=r"3 models.*prod-a.*prod-b.*prod-c"):
         run([call(f"prod-{letter}", openai(8000)) for letter in "abc"])
+
+
+def test_a_gateway_that_leaves_the_cache_out_of_the_prompt_shows_it_in_its_total():
+    result = run([call("gpt-5", openai(100, 8000, total_tokens=8100))])
+    assert result.summary.prompt_tokens == 8100

@@ -7,7 +7,8 @@ from apps import chat_log
 from support import ROOT, assumed, contents, reads, trace_file
 
 import sim
-from sim.trace.usage import Extras, Pass
+from sim.trace.extras import Extras
+from sim.trace.usage import Pass
 
 STORED = ROOT / "tests/stored"
 

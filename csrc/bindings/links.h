@@ -57,9 +57,10 @@ struct InferredRecord {
 
 Array<InferredRecord> infer_prompts(PrefixTree& tree, int64_t root, const py::object& calls, const Array<int32_t>& rows,
                                     const Array<uint64_t>& name_hashes, int32_t step_tokens, bool reports_writes,
-                                    uint64_t seed, const py::function& head_id) {
+                                    double token_ratio, uint64_t seed, const py::function& head_id) {
     const Node start = unpack(tree, root);
     require(!tree.block_tokens(start) && step_tokens > 0, "not a cache of content blocks");
+    require(token_ratio > 0 && token_ratio <= 100, "not a ratio of tokenizers");
     const Table table(calls);
     const auto times = table.column<Micros>("time_us");
     const auto sessions = table.column<int32_t>("session"), routes = table.column<int32_t>("route");
@@ -68,7 +69,7 @@ Array<InferredRecord> infer_prompts(PrefixTree& tree, int64_t root, const py::ob
     const auto long_writes = table.column<int32_t>("recorded_written_long");
     const auto restarts = table.column<bool>("restarts");
 
-    PromptInference inference(step_tokens, reports_writes, seed, rows.size());
+    PromptInference inference(step_tokens, reports_writes, token_ratio, seed, rows.size());
     for (py::ssize_t i = 0; i < rows.size(); ++i) {
         const int32_t row = rows.data()[i];
         require(row >= 0 && row < table.rows() && sessions[row] >= kUnknown && sessions[row] < name_hashes.size(),
@@ -124,7 +125,7 @@ void bind_links(py::module_& m) {
     m.def("find_changes", find_changes);
     m.def("find_shared_prefixes", find_shared_prefixes);
     m.def("infer_prompts", infer_prompts, "tree"_a, "root"_a, "calls"_a, "rows"_a, py::kw_only(), "name_hashes"_a,
-          "step_tokens"_a, "reports_writes"_a, "seed"_a, "head_id"_a);
+          "step_tokens"_a, "reports_writes"_a, "token_ratio"_a, "seed"_a, "head_id"_a);
 }
 
 }  // namespace sim::bindings

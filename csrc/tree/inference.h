@@ -9,6 +9,7 @@
 // is left to the replay.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <unordered_map>
@@ -40,8 +41,9 @@ public:
     // Heads have the same ids in any log, so that logs converted apart share them.
     using HeadId = std::function<uint64_t(int32_t head_size, int32_t block_end)>;
 
-    PromptInference(int32_t step_tokens, bool reports_writes, uint64_t seed, size_t calls)
-        : step_tokens_(step_tokens), reports_writes_(reports_writes), seed_(seed) {
+    // The blocks are `token_ratio` times as large as the counters, for a model with another tokenizer.
+    PromptInference(int32_t step_tokens, bool reports_writes, double token_ratio, uint64_t seed, size_t calls)
+        : step_tokens_(step_tokens), reports_writes_(reports_writes), token_ratio_(token_ratio), seed_(seed) {
         prefixes_.reserve(calls);
     }
 
@@ -275,7 +277,8 @@ private:
             const int32_t to = cut->second;
             const uint64_t id = stretch.is_head ? head_id(stretch.end, to) : mixed(stretch.seed, to);
             const Tier tier = stretch.is_head ? kSystem : kMessages;
-            blocks.push_back({id, double(to - from), 0, tier, kContent, kMarkable | kJoined, kUnmarked});
+            const double tokens = std::nearbyint(to * token_ratio_) - std::nearbyint(from * token_ratio_);
+            blocks.push_back({id, tokens, 0, tier, kContent, kMarkable | kJoined, kUnmarked});
             from = to;
         }
         const Node parent = stretch.start ? node_at(tree, stretch.parent, stretch.start) : root;
@@ -296,6 +299,7 @@ private:
 
     const int32_t step_tokens_;
     const bool reports_writes_;
+    const double token_ratio_;
     const uint64_t seed_;
 
     std::vector<Prefix> prefixes_;  // one for each call

@@ -9,6 +9,7 @@ from sim._core import Cause
 from sim.columns import UNKNOWN, Bools, Columns, Int32s, Ints, Uint8s, compact, group_rows, take
 from sim.hosted.evidence import Evidence
 from sim.hosted.replay import blame_changes, replay
+from sim.hosted.server_tools import later_passes
 from sim.hosted.transit import Dropped, find_dropped
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
@@ -41,7 +42,7 @@ class Audit:
     warm_tokens: Ints  # and how much, unless the replay is to start cold
     by_rules: Predicted
     dropped: Dropped
-    expected: Predicted  # by the rules, but with no long TTL where the log shows that it does not arrive
+    expected: Predicted  # the same for a call's first pass, and with no long TTL where that does not arrive
 
     @cached_property
     def fell_short(self) -> Bools:
@@ -55,6 +56,11 @@ class Audit:
         return compact(
             self._is_comparable & ~self.is_warm & (self.read > np.maximum(size + margin, self.expected.read))
         )
+
+    @property
+    def lapsed_early(self) -> Bools:
+        """It missed because its long TTL did not arrive."""
+        return self.dropped.long_ttl & self._is_comparable & (self.expected.read < self.by_rules.read)
 
     def long_gaps(self) -> Bools:
         """The requests whose expected read is owed to a long TTL."""
@@ -81,13 +87,14 @@ class Audit:
         rows, size = self.trace.requests, self.expected.read
         step = self.trace.by_rules(lambda rules: rules.step_tokens).astype(np.int32)
         # An inferred prefix has the size that the counters gave it, unless they were converted to another tokenizer.
-        rounding = np.where(rows.inferred, 1, size * np.float32(_ROUNDING_SHARE) + _ROUNDING_TOKENS).astype(np.int32)
+        rounding = np.where(rows.inferred, 2, size * np.float32(_ROUNDING_SHARE) + _ROUNDING_TOKENS).astype(np.int32)
         margin = rounding + np.where(step > 1, 2 * step, np.int32(0))
         guessed = np.flatnonzero(rows.estimated & ~rows.inferred & (size > 0))
         if not len(guessed):
             return size, margin
+        hidden = self.trace.by_rules(lambda rules: rules.hidden_tokens)
         writers = np.flatnonzero(self._is_comparable & ~rows.inferred & (self.expected.cached > 0))
-        ends = (self.expected.cached - self.expected.cached % step)[writers]
+        ends = (self.expected.cached - (self.expected.cached + hidden) % step)[writers]
         is_whole = rows.prompt_tokens[writers] - self.expected.cached[writers] <= _ROUNDING_TOKENS
         is_told = counts_writes(self.trace)[writers] & (self.cached[writers] > 0)
         real = np.where(is_told, self.cached[writers], np.where(is_whole, ends, 0))
@@ -138,7 +145,7 @@ def audit(trace: Trace, scenario: Scenario, progress: Progress = silent, schedul
         cached=cached,
         is_warm=compact(is_warm),
         warm_tokens=evidence.columns.warm_tokens,
-        by_rules=by_rules,
+        by_rules=_with_later_passes(trace, by_rules),
         dropped=dropped,
         expected=_predict(trace, plain, short_lived) if dropped.long_ttl.any() else by_rules,
     )
@@ -155,6 +162,13 @@ def resized(tokens: Ints, old_total: Ints, new_total: Ints) -> Ints:
         return tokens
     scaled = np.rint(tokens * (new_total / old_total.clip(1)))
     return np.where((old_total > 0) & (tokens > 0), scaled, tokens).astype(np.int32)
+
+
+def _with_later_passes(trace: Trace, first: Predicted) -> Predicted:
+    later = later_passes(trace, first.cached)
+    if later is None:
+        return first
+    return first.with_columns(read=first.read + later.read, cached=first.cached + later.read + later.written)
 
 
 def _predict(trace: Trace, scenario: Scenario, evidence: Evidence) -> Predicted:

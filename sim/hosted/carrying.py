@@ -48,6 +48,7 @@ def carry_over(audit: Audit | None, trace: Trace, scenario: Scenario) -> Evidenc
     return evidence.with_columns(
         *_describe_misses(int(np.count_nonzero(fell_short))),
         *discounts,
+        is_recorded=is_as_logged,
         expected_read=here(expected.read),
         expected_cached=here(expected.cached),
         logged_read=here(read),

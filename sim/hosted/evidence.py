@@ -13,9 +13,10 @@ _NO_BOUND_US = np.iinfo(np.int64).max
 
 @dataclass(frozen=True, kw_only=True)
 class EvidenceColumns(Columns):
-    """csrc/hosted/evidence.h describes all but the first."""
+    """csrc/hosted/evidence.h describes all but the first two."""
 
     answered_within_us: Int64s  # by when the response had begun
+    is_recorded: Bools  # its counters are anchored to the log's
     warm_tokens: Int32s
     expected_read: Int32s
     expected_cached: Int32s

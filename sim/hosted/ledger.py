@@ -7,11 +7,12 @@ import numpy as np
 from msgspec import Struct
 
 from sim._core import Cause
-from sim.columns import Floats, Ints, constant, group_rows
+from sim.columns import Bools, Floats, Ints, constant, group_rows
 from sim.figures import ratio
 from sim.hosted.billing import Rates
 from sim.hosted.prices import NO_FIXED_COSTS, FixedCosts, Prices
 from sim.hosted.replay import AddedCalls, Outcomes
+from sim.hosted.server_tools import later_passes
 from sim.trace.trace import Trace
 
 
@@ -59,8 +60,10 @@ class Ledger:
     added_cost: Floats | float = 0.0  # of each request's pings and warm-up calls
 
     @classmethod
-    def simulated(cls, trace: Trace, outcomes: Outcomes, added: AddedCalls, prices: Prices) -> "Ledger":
-        """As the provider would count. A refused request has no tokens."""
+    def simulated(
+        cls, trace: Trace, outcomes: Outcomes, added: AddedCalls, prices: Prices, is_recorded: Bools
+    ) -> "Ledger":
+        """As the provider would count. A refused request has no tokens, and recorded counters hold every pass."""
         rows, counts_writes = trace.requests, trace.by_rules(lambda rules: rules.reports_writes)
         prompt, output = rows.prompt_tokens, rows.output_tokens
         if rows.refusal.any() or (output < 0).any():
@@ -68,6 +71,9 @@ class Ledger:
             prompt, output = prompt * is_served, output.clip(0) * is_served
         rates = prices.rates
         ledger = replace(_as_counted(rates, prompt, outcomes, output, counts_writes), fixed=prices.fixed)
+        if later := later_passes(trace, outcomes.cached()):
+            read, written = (tokens * ~is_recorded for tokens in later)
+            ledger = replace(ledger, read=ledger.read + read, written=ledger.written + written)
         if not len(added):
             return ledger
         no_output = np.zeros(len(added), np.int32)

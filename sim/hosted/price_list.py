@@ -35,7 +35,7 @@ class Listing:
     def of(cls, model: Model) -> "Listing | None":
         """From its provider's list, or else from the list that its name points to."""
         for price_list in (model.rules.price_list, None):
-            for name in (model.listed_as, model.canonical):
+            for name in (model.priced_as, model.canonical):
                 try:
                     return cls(get_snapshot().find_provider_model(name, None, price_list, None)[1])
                 except LookupError:

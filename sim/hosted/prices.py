@@ -97,7 +97,7 @@ def _as_stated(trace: Trace, prices: Prices, is_stated: Bools) -> Prices:
         + read * rates.read
         + (written - long) * rates.write
         + long * rates.write_long
-        + rows.output_tokens.clip(0) * rates.output
+        + rows.recorded_output.clip(0) * rates.output
         + prices.fixed.cost
     )
     stated = rows.stated_nanodollars / NANOS

@@ -11,8 +11,8 @@ import numpy as np
 
 from sim._core import Flag, Kind
 from sim.columns import UNKNOWN, Int32s, Ints
+from sim.trace.extras import Extras
 from sim.trace.trace import Trace
-from sim.trace.usage import Extras
 
 # What a pass adds, where nothing shows how many there were. Recorded: 200 for code, 2,400 for a page.
 _USUAL_GROWTH = 2000

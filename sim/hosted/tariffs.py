@@ -37,7 +37,9 @@ def tariff_of(model: Model, scenario: Scenario, terms: Terms) -> Tariff | None:
     if per_million is None:
         return None
     rules = model.rules
-    multiples = dict.fromkeys(per_million, rules.region_multipliers.get((terms.region or "").lower(), 1.0))
+    multiples = dict.fromkeys(
+        per_million, rules.region_multipliers.get((terms.region or model.region or "").lower(), 1.0)
+    )
     by_rules = rules.speed_multipliers | ({"batch": rules.batch_multiplier} if rules.batch_multiplier != 1 else {})
     for tier in filter(None, ("batch" if terms.batch else None, terms.speed)):
         premiums = listing.premiums(tier, terms.date, terms.prompt_tokens) if listing else None
@@ -84,6 +86,7 @@ def _has_no_discount(listed: Price, model: Model) -> bool:
 def _per_million(listed: Price, own: Price, model: Model) -> dict[str, float] | None:
     """Dollars for a million tokens of each kind."""
     rules = model.rules
+    bills_writes = rules.reports_writes or rules.is_assumed  # a log can count writes that guessed rules do not
     input = listed.input if own.input is None else own.input
     output = listed.output if own.output is None else own.output
     if input is None or output is None:
@@ -102,6 +105,6 @@ def _per_million(listed: Price, own: Price, model: Model) -> dict[str, float] | 
         "input": input,
         "output": output,
         "read": cache_price("read", 1 if _has_no_discount(listed, model) else rules.read_multiplier),
-        "write": cache_price("write", rules.write_multiplier) if rules.reports_writes else input,
-        "write_long": cache_price("write_long", rules.long_write_multiplier) if rules.reports_writes else input,
+        "write": cache_price("write", rules.write_multiplier) if bills_writes else input,
+        "write_long": cache_price("write_long", rules.long_write_multiplier) if bills_writes else input,
     }

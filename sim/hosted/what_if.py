@@ -109,7 +109,7 @@ class WhatIf:
             answers = replay(trace, scenario, evidence, policies, progress)
         name_reported_causes(trace, answers.outcomes)
         outcomes, added_calls = blame_changes(trace, scenario, answers), AddedCalls.of_records(answers.added_calls)
-        ledger = Ledger.simulated(trace, outcomes, added_calls, prices)
+        ledger = Ledger.simulated(trace, outcomes, added_calls, prices, evidence.columns.is_recorded)
         return Simulation(trace, scenario, self._audit, evidence, outcomes, answers.ttft_s, added_calls, ledger, notes)
 
     def _evidence_under(self, scenario: Scenario) -> Evidence:

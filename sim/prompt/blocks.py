@@ -30,6 +30,7 @@ class Refusal(IntEnum):
     UNKNOWN_TTL = 6
     TTL_ORDER = 7
     TTL_CONFLICT = 8
+    TOO_LONG = 9
 
     @property
     def reason(self) -> str:
@@ -45,6 +46,7 @@ _REASONS = {
     Refusal.UNKNOWN_TTL: "a TTL that is not offered",
     Refusal.TTL_ORDER: "a long TTL after a short one",
     Refusal.TTL_CONFLICT: "automatic caching at another TTL than the last block's marker",
+    Refusal.TOO_LONG: "a prompt past the model's context",
 }
 
 
@@ -58,6 +60,7 @@ class PackedPrompt(Struct, kw_only=True, gc=False):
     refusal: Refusal = Refusal.NONE
     estimated: bool = False  # the blocks' sizes are estimates, which recorded usage corrects
     inferred: bool = False  # the blocks come from counters, and the markers only say what is cached
+    is_from_body: bool = False  # so its sizes are in the tokens of the model that is replayed
     offers_code_tool: bool = False  # the server's, whose runs the usage does not count
     moved_tokens: int = 0  # taken out of the blocks by an edit, and sent after them
     name: str | None = None  # by which another prompt can extend this one

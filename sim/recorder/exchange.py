@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import structs
 
-from sim.prompt.blocks import PackedPrompt, Refusal
+from sim.prompt.blocks import PackedPrompt, Refusal, as_served
 from sim.prompt.bodies.body import Body
 from sim.prompt.bodies.encoder import BodyEncoder
 from sim.rules import Catalog
@@ -108,6 +108,9 @@ class LineMaker:
             prompt: PackedPrompt | None = PackedPrompt(blocks=b"", markers=[], refusal=Refusal.LOGGED_ERROR)
         else:
             prompt = self._bodies.encode(body, self._catalog.model(call.model))
+            if prompt and prompt.refusal:  # it was served all the same
+                rules = self._catalog.model(call.model).rules
+                prompt.markers, prompt.refusal = as_served(prompt.markers, rules), Refusal.NONE
         line.refused = prompt.refusal.name.lower() if prompt and prompt.refusal else None
         return line, prompt
 
@@ -124,6 +127,7 @@ class LineMaker:
                 call.miss_reason = miss_reason_in(response) or call.miss_reason
         if call.served_model:
             call.model = self._catalog.billed_name(asked, call.served_model)
+        call.model = body.model_with_option(call.model, self._catalog)
         return call
 
 

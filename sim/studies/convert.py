@@ -13,12 +13,13 @@ from msgspec import structs
 from sim.columns import UNKNOWN, batches
 from sim.prompt.blocks import Refusal
 from sim.rules import Catalog, Model
+from sim.trace.extras import Extras
 from sim.trace.io.times import as_date
 from sim.trace.native.format import Line
 from sim.trace.native.labels import LineLabels
 from sim.trace.native.writer import PromptWriter, encoded, native_usage
 from sim.trace.trace import Trace
-from sim.trace.usage import Extras, Usage
+from sim.trace.usage import Usage
 from sim.units import MICROS, NANOS
 
 _OUR_OWN_NAMES = ("main", "subagent")
@@ -49,7 +50,7 @@ def to_native(
             session=name(row.session),
             route=name(row.route),
             scope=name(row.scope),
-            output_tokens=_known(row.output_tokens),
+            output_tokens=_known(row.recorded_output),
             ttft_s=_seconds(row.recorded_ttft_us),
             answered_s=_seconds(row.answered_us),
             usage=native_usage(_usage(trace, row, labels)),
@@ -116,11 +117,12 @@ def _sizes(row: SimpleNamespace) -> Literal["exact", "estimated", "inferred"]:
 
 
 def _usage(trace: Trace, row: SimpleNamespace, labels: LineLabels) -> Usage:
+    is_edited = trace.read_under.client.normalize and not row.inferred  # so its cache counters are of another prompt
     return Usage(
         prompt_tokens=_known(row.recorded_prompt),
-        read=_known(row.recorded_read),
-        written=row.recorded_written,
-        written_long=row.recorded_written_long,
+        read=None if is_edited else _known(row.recorded_read),
+        written=row.recorded_written if row.counts_writes else None,
+        written_long=row.recorded_written_long if row.splits_writes else None,
         server_tools=row.server_tools,
         batch=row.batch,
         speed=labels.kept(trace.name(row.speed)),

@@ -9,6 +9,7 @@ from msgspec import structs
 from sim.columns import UNKNOWN, Bools, Ints, look_up
 from sim.errors import InputError
 from sim.progress import Progress
+from sim.prompt.blocks import Refusal
 from sim.trace.load import read_trace
 from sim.trace.trace import Trace
 
@@ -40,4 +41,5 @@ def as_logged(trace: Trace, progress: Progress, scheduler: str | None) -> Trace:
             raise InputError("the log changed while it was being read; use a copy of it")
         rows = trace.requests
     logged = np.where(rows.logged_model == UNKNOWN, rows.model, rows.logged_model)
-    return replace(trace, requests=rows.with_columns(model=logged))
+    refusal = np.where(rows.refusal == Refusal.TOO_LONG, Refusal.NONE, rows.refusal)
+    return replace(trace, requests=rows.with_columns(model=logged, refusal=refusal))

@@ -13,6 +13,7 @@ from sim.columns import (
     UNKNOWN,
     Bools,
     ColumnBuilder,
+    Floats,
     Int32s,
     Int64s,
     Ints,
@@ -23,7 +24,7 @@ from sim.columns import (
     take,
 )
 from sim.errors import InputError
-from sim.prompt.blocks import Refusal
+from sim.prompt.blocks import PackedPrompt, Refusal
 from sim.rules import DEFAULT_MODEL, Model
 from sim.scenario import Scenario
 from sim.trace.calls import CallBatch, Calls, Conversation, Hashes, Names, batch_of
@@ -35,8 +36,9 @@ from sim.trace.inference import infer_prompts
 from sim.trace.io.times import Time
 from sim.trace.links import link_requests
 from sim.trace.notes import Notes
+from sim.trace.tokenizers import Tokenizers, converted, converted_prompt, refuse_past_context
 from sim.trace.trace import LABELS, Requests, Trace
-from sim.units import MAX_TOKENS, MICROS, counted
+from sim.units import MAX_TOKENS, MICROS, counted, some
 
 MAX_REQUESTS = 500_000_000  # so that they and their markers can be numbered in 32 bits
 
@@ -53,12 +55,14 @@ class _Collected(Calls):
     marker_count: Int32s
     moved_tokens: Int32s
     by_prefix: Bools
+    token_ratio: Floats  # from its recorded counts to the tokens of the model that is replayed
 
 
 class Builder:
     def __init__(self, scenario: Scenario, file_names: list[str]) -> None:
         self._scenario = scenario
         self._catalog = scenario.catalog()
+        self._tokenizers = Tokenizers(scenario)
         self._file_names = file_names
         self._forest = Forest()
         self._columns = {name: ColumnBuilder(dtype) for name, dtype in _Collected.dtypes().items()}
@@ -77,15 +81,20 @@ class Builder:
         if self._count + len(batch.calls) > MAX_REQUESTS:
             raise InputError(f"a trace has at most {MAX_REQUESTS:,} requests; run a part of the log at a time")
         calls = self._renumbered(batch)
-        models = list(self._models)
+        models, logged = list(self._models), batch.calls
         if isinstance(batch.prompts, Hashes):
             inserted = self._forest.insert_hashes(batch.prompts, calls, models)
         elif batch.prompts:
-            inserted = self._forest.insert(batch.prompts, self._by_placement(calls, models), models, self._count)
+            prompts = batch.prompts
+            if ((ratios := self._tokenizers.ratios(batch.names, logged.model, logged.model)) != 1).any():
+                prompts = list(map(converted_prompt, prompts, ratios.tolist()))
+                calls = calls.with_columns(prompt_tokens=[_stated_tokens(prompt) for prompt in prompts])
+            inserted = self._forest.insert(prompts, self._by_placement(calls, models), models, self._count)
         else:
             inserted = {}
         by_prefix = look_up([model.rules.mechanism == "prefix" for model in models], calls.model) | calls.inferred
         defaults = {"first_marker": 0, "marker_count": 0, "moved_tokens": 0, "by_prefix": by_prefix}
+        defaults["token_ratio"] = self._tokenizers.ratios(batch.names, logged.logged_model, logged.model)
         if "by_prefix" in inserted:
             inserted["by_prefix"] = by_prefix | inserted["by_prefix"]
         for name, column in _Collected.filled(len(calls), **calls.columns() | defaults | inserted).columns().items():
@@ -107,6 +116,12 @@ class Builder:
         set_aside_canned_usage(columns, tree, notes)
         _fill_in_writes(columns, markers)
         self._fix_sizes(columns, models)
+        columns["recorded_output"] = columns["output_tokens"]
+        columns["output_tokens"] = converted(columns["output_tokens"], columns["token_ratio"])
+        if (columns["token_ratio"] != 1).any():
+            notes.assume(_describe_conversion(columns["token_ratio"]))
+        if not self._catalog.on_engine:
+            refuse_past_context(columns, models)
         if tree.restated:
             notes.assume("Some block ids come with several sizes: each keeps its first, and any excess is plain input.")
         _mark_openings(columns)
@@ -198,7 +213,7 @@ class Builder:
         unsized = np.flatnonzero(columns["prompt_tokens"] == UNKNOWN)
         tail_tokens = look_up([model.rules.tail_tokens for model in models], columns["model"])
         after_blocks = tail_tokens[unsized] + columns["moved_tokens"][unsized]
-        totals = recorded[unsized]
+        totals = converted(recorded[unsized], take(columns["token_ratio"], unsized))
         exact = (totals != UNKNOWN) & ~columns["server_tools"][unsized]
         tree.fix_sizes(tips[unsized[exact]], (totals - after_blocks)[exact].clip(0))
         ends = tree.fix_sizes(tips, UNKNOWN)
@@ -209,6 +224,18 @@ class Builder:
         if len(unsized):
             sizes = columns["prompt_tokens"] = columns["prompt_tokens"].copy()
             sizes[unsized] = np.where(totals == UNKNOWN, ends[unsized] + after_blocks, totals)
+
+
+def _stated_tokens(prompt: PackedPrompt | None) -> int:
+    return UNKNOWN if prompt is None or prompt.tokens is None else prompt.tokens
+
+
+def _describe_conversion(ratios: Floats) -> str:
+    others = np.unique(ratios[ratios != 1])
+    return (
+        f"The sizes of {counted(int((ratios != 1).sum()), 'request')} are converted to the new model's tokenizer, "
+        f"at {some([f'{ratio:.2f}' for ratio in others])} times the logged count. The real ratio varies with the text."
+    )
 
 
 def _sort_by_arrival(columns: dict[str, NDArray[Any]]) -> None:

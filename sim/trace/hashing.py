@@ -69,6 +69,7 @@ class Hashing:
         if not prompt:
             return
         rules = request.model.rules
+        prompt.is_from_body = True
         prompt.moved_tokens = round(request.moved_tokens * rules.token_scale)
         if usage.prompt_tokens and not call.failed:
             if prompt.refusal:

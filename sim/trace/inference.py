@@ -11,6 +11,7 @@ from sim import _core
 from sim.columns import UNKNOWN, Bools, Columns, Int32s, Int64s, compact, group_rows, look_up, take
 from sim.rules import Catalog, Model
 from sim.trace.forest import Forest
+from sim.trace.tokenizers import converted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,7 @@ def infer_prompts(
         columns[name] = columns[name].copy()
     failed = awaited & (columns["refusal"] != 0)
     columns["tip"][failed] = forest.roots(models, columns["model"][failed], columns["scope"][failed])
-    np.copyto(columns["prompt_tokens"], columns["recorded_prompt"], where=awaited)
+    np.copyto(columns["prompt_tokens"], converted(columns["recorded_prompt"], columns["token_ratio"]), where=awaited)
     columns["prompt_tokens"][failed] = 0
 
     calls = _Counted(**{name: columns[name] for name in _Counted.dtypes()})
@@ -54,6 +55,7 @@ def infer_prompts(
             name_hashes=name_hashes,
             step_tokens=model.rules.step_tokens,
             reports_writes=model.rules.reports_writes,
+            token_ratio=float(columns["token_ratio"][rows[0]]),
             seed=_hash(cache),
             head_id=lambda size, end, cache=cache: _hash(f"{cache} head {size} {end}"),  # type: ignore[misc]
         )

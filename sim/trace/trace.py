@@ -78,6 +78,7 @@ class Requests(Logged):
     first_marker: Int32s  # an index into the trace's `markers`
     marker_count: Int32s
     by_prefix: Bools  # any live prefix hits, whether or not a marker ended it
+    recorded_output: Int32s  # in the logged model's tokens, as every recorded count is
     counts_writes: Bools  # its log has a counter of writes,
     splits_writes: Bools  # and says their TTL
     turn_of: Int32s  # the request that this one continues

@@ -27,6 +27,7 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
     server_tools: bool = False  # the counters are sums over several passes, so they overstate the prompt
     batch: bool = False
     speed: str | None = None  # a tier with its own price, such as fast, flex or priority
+    names_its_tier: bool = False  # so the one that its request asked for does not count
     region: str | None = None
     extras: Extras | None = None
     cost: float | None = None  # in dollars, and only as the biller itself states it
@@ -94,6 +95,7 @@ class LoggedUsage(Struct, omit_defaults=True):
     # OpenAI, DeepSeek, LiteLLM and Codex: the prompt is counted whole, here even in input_tokens.
     prompt_tokens: Tokens | None = None
     completion_tokens: Tokens | None = None
+    total_tokens: Any = None
     prompt_tokens_details: _Details | None = None
     input_tokens_details: _Details | None = None
     prompt_cache_hit_tokens: Tokens | None = None
@@ -142,6 +144,7 @@ class LoggedUsage(Struct, omit_defaults=True):
             server_tools=any((self.server_tool_use or {}).values()) or self._has_inner_passes(),
             batch=tier == "batch",
             speed=speed_of(self.speed, tier),
+            names_its_tier=bool(tier),
             region=self.inference_geo,
             extras=self._extras(declined_for),
             cost=self._stated_cost(),
@@ -182,6 +185,9 @@ class LoggedUsage(Struct, omit_defaults=True):
         plain = _first(self.input_tokens, self.inputTokens)
         if self.prompt_tokens is not None or (read is None and written is None):
             whole = _first(self.prompt_tokens, plain)
+            output = _first(self.completion_tokens, self.output_tokens) or 0
+            if whole is not None and included and self.total_tokens == whole + included + output:
+                whole += included  # some gateways leave out what was cached, as only their total shows
             return (
                 whole,
                 _first(read, included),
@@ -196,7 +202,7 @@ def billed(usage: Usage, body: Body) -> Usage:
     """With what the request says where the response is silent."""
     return structs.replace(
         usage,
-        speed=usage.speed or body.speed,
+        speed=usage.speed or speed_of(body.speed, None if usage.names_its_tier else str(body.service_tier)),
         region=usage.region or body.inference_geo,
         output_tokens=0 if body.max_tokens == 0 else usage.output_tokens,
     )

@@ -49,6 +49,7 @@ class Body(Struct, gc=False):
     input: list[Raw] | str | None = None
     previous_response_id: Any = None
     conversation: Any = None
+    service_tier: Any = None
     prompt_cache_key: Name | None = None
     prompt_cache_options: _Object = None
     prompt_cache_retention: Any = None

@@ -64,6 +64,8 @@ def _answer(summary: Summary) -> list[str]:
     if summary.basis == "recorded":
         costs = f"{bill} as recorded, {uncached} without caching"
     first = f"{counted(summary.requests, 'request')} over {span(summary.duration_s)}: {costs}."
+    if summary.basis == "what_if" and (refused := summary.causes.get("rejected")):
+        first += f" That leaves out {counted(refused.requests, 'request')} that would be refused."
     return [first, *beside_the_log(summary.basis, summary.recorded, summary.requests, summary.cost), _effect(summary)]
 
 

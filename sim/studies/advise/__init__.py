@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from sim.columns import distinct
-from sim.errors import InputError
+from sim.errors import InputError, shown
 from sim.executor import executor
 from sim.figures import Seconds
 from sim.hosted.what_if import Simulation, simulate
@@ -26,7 +26,7 @@ from sim.studies.run.hosted import Basis, HostedRun, summarise
 from sim.studies.run.sharing import Sharing
 from sim.trace.load import Traces, on_api, read_trace
 from sim.trace.trace import Trace
-from sim.units import counted
+from sim.units import counted, some
 
 MONTH_S = 30 * 86_400
 
@@ -95,6 +95,7 @@ def advise(
 ) -> Advised:
     """`input_limits` are tokens a minute, as `400k` or `MODEL=400k`. Raises InputError."""
     trace, scenario = on_api(traffic, scenario, progress, scheduler)
+    _check_rules_are_known(trace)
     limits = economics.parse_limits(list(input_limits), {model.canonical for model in trace.models_in_use().values()})
     baseline = simulate(trace, scenario, progress)
     run, sharing = summarise(baseline), Sharing(baseline.trace)
@@ -134,6 +135,15 @@ def advise(
         assumptions=[*_describe(study, discounts), *run.summary.assumptions],
     )
     return Advised(summary, run)
+
+
+def _check_rules_are_known(trace: Trace) -> None:
+    models = trace.models_in_use().values()
+    if all(model.rules.is_assumed for model in models):
+        raise InputError(
+            f"no cache rules are known for {some(sorted({shown(model.canonical) for model in models}))}, so no saving "
+            "can be promised. sim run gives the recorded bill. If you know the rules, give them with --rules"
+        )
 
 
 def _needs_a_fix(finding: Finding) -> bool:

@@ -83,7 +83,7 @@ def _dropped(simulation: Simulation, audit: Audit, left: Bools) -> Iterator[Clue
 
     rows = audit.trace.requests
     short = evidence.drops_long_ttl & (audit.by_rules.written_long > 0) & (rows.recorded_written > 0)
-    lapsed = evidence.drops_long_ttl & left & (audit.expected.read < audit.by_rules.read)
+    lapsed = evidence.drops_long_ttl & left & audit.lapsed_early
     said = (
         f"{counted(int(short.sum()), 'request')} asked for the long TTL, and their writes were billed at the short one."
     )

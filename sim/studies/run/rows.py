@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sim.columns import UNKNOWN, Bools, Floats, Ints, look_up
+from sim.columns import UNKNOWN, Bools, Floats, Ints
 from sim.trace.trace import Trace
 from sim.units import counted
 
@@ -43,19 +43,7 @@ def describe_counts(trace: Trace, served: Bools, billed: bool = True) -> list[st
         f"There is no output count for {{}}, so {too_low}.": rows.output_tokens == UNKNOWN,
         f"The output counts of {{}} look like placeholders, so {too_low}.": rows.placeholder_output,
     }
-    if billed:
-        scales = [model.rules.token_scale for model in trace.models]
-        other_tokenizer = look_up(scales, rows.model) != look_up(scales, rows.logged_model)
-        retokenized = (rows.logged_model != UNKNOWN) & other_tokenizer
-        cases |= {
-            "Token counts are the logged model's for {}, though the model replayed has another tokenizer.": (
-                retokenized & ~estimated
-            ),
-            "Server tools ran in {}: their inner passes count as plain input, and their fees are not billed.": (
-                rows.server_tools & ~rows.inferred
-            ),
-        }
-    else:
+    if not billed:
         cases["The log has no prompts for {}: their prefixes are inferred from how the counters grow."] = rows.inferred
     counts = {sentence: int((which & served).sum()) for sentence, which in cases.items()}
     return [sentence.format(counted(count, "request")) for sentence, count in counts.items() if count]

@@ -118,7 +118,7 @@ def score(simulation: Simulation) -> Recorded | None:
         requests=int(known.sum()),
         simulated=by_rules,
         difference=None if total.cost is None or by_rules.cost is None else total.cost - by_rules.cost,
-        unpredicted_misses=unpredicted(audit.fell_short | (audit.expected.read < audit.by_rules.read), 1),
+        unpredicted_misses=unpredicted(audit.fell_short | audit.lapsed_early, 1),
         unpredicted_hits=unpredicted(audit.exceeded, -1),
         score={name: compared(which) for name, which in groups.items() if which.any()},
         disagreements=list(map(disagreement, _furthest_off(ours, theirs, ordinary, right_class))),
@@ -148,7 +148,7 @@ def _sides(simulation: Simulation, audit: Audit, known: Bools) -> tuple[_Side, _
         read=where_known(rows.recorded_read),
         written=where_known(rows.recorded_written),
         written_long=where_known(rows.recorded_written_long),
-        output=where_known(rows.output_tokens),
+        output=where_known(rows.recorded_output),
     )
     by_rules, reports_writes = audit.by_rules, audit.trace.by_rules(lambda rules: rules.reports_writes)
     read = predicted(by_rules.read)

@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from sim._core import Kind, Tier
-from sim.trace.usage import Extras, LoggedUsage, Pass
+from sim.trace.extras import Extras, Pass
+from sim.trace.usage import LoggedUsage
 from sim.units import MAX_TOKENS, Name, Seconds, Tokens
 
 VERSION = 3

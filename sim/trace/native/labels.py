@@ -8,9 +8,9 @@ from msgspec import structs
 
 from sim.columns import UNKNOWN
 from sim.privacy.redaction import Redactor
+from sim.trace.extras import Extras
 from sim.trace.native.format import Line, LineExtras
 from sim.trace.native.writer import KeyedHash
-from sim.trace.usage import Extras
 
 # A deployment's name looks like any other, so only words that are known to be public are kept.
 _PROVIDERS = (
