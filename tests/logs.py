@@ -99,6 +99,105 @@ BEDROCK = [
     }
     for time, messages, counters in CALLS
 ]
+
+
+def otlp(kind, *records, **resource):
+    """A batch of spans or log records, whose attributes are given as plain objects."""
+
+    def wrapped(attributes):
+        types = {bool: "boolValue", int: "intValue", float: "doubleValue", str: "stringValue"}
+        return [{"key": k, "value": {types[type(v)]: str(v) if type(v) is int else v}} for k, v in attributes.items()]
+
+    records = [record | {"attributes": wrapped(record["attributes"])} for record in records]
+    scope = {"scope": {"name": "test"}, "spans" if kind == "Spans" else "logRecords": records}
+    return {f"resource{kind}": [{"resource": {"attributes": wrapped(resource)}, f"scope{kind}": [scope]}]}
+
+
+def span(time, id, attributes, parent=None, seconds=2, name="chat", **fields):
+    times = {"startTimeUnixNano": str(round(time * 1e3) * 10**6), "endTimeUnixNano": str(int(time + seconds) * 10**9)}
+    return (
+        {"traceId": "a1", "spanId": id, "parentSpanId": parent, "name": name, "attributes": attributes} | times | fields
+    )
+
+
+def gen_ai(counters):
+    return {
+        "gen_ai.request.model": SONNET,
+        "gen_ai.usage.input_tokens": _whole(counters),
+        "gen_ai.usage.cache_read.input_tokens": counters["cache_read_input_tokens"],
+        "gen_ai.usage.cache_creation.input_tokens": counters["cache_creation_input_tokens"],
+        "gen_ai.usage.output_tokens": counters["output_tokens"],
+    }
+
+
+def claude_code_event(name, time, **attributes):
+    common = {"event.name": name, "event.timestamp": iso(time), "session.id": "s", "model": SONNET}
+    return {"body": {"stringValue": f"claude_code.{name}"}, "attributes": common | attributes}
+
+
+def api_request(time, counters, **attributes):
+    """Logged as the call ends."""
+    read, written = counters["cache_read_input_tokens"], counters["cache_creation_input_tokens"]
+    counts = {"input_tokens": 3, "cache_read_tokens": read, "cache_creation_tokens": written, "output_tokens": 100}
+    return claude_code_event("api_request", time + 4, duration_ms=4000, **counts, **attributes)
+
+
+def _named(counters, *names):
+    """Under a format's own names for plain input, reads, writes and output."""
+    keys = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+    return {name: counters[key] for name, key in zip(names, keys, strict=True)}
+
+
+OPENTELEMETRY = [otlp("Spans", span(time, f"b{n}", gen_ai(used))) for n, (time, _, used) in enumerate(CALLS)]
+CLAUDE_CODE_EVENTS = [otlp("Logs", api_request(time, used)) for time, _, used in CALLS]
+LANGFUSE = [
+    {"id": f"o{n}", "traceId": "t", "type": "GENERATION", "startTime": iso(time), "model": SONNET, "sessionId": "s"}
+    | {"usageDetails": _named(used, "input", "input_cached_tokens", "input_cache_creation", "output")}
+    for n, (time, _, used) in enumerate(CALLS)
+]
+HELICONE = [
+    {"request_id": f"h{n}", "request_created_at": iso(time), "response_status": 200, "provider": "ANTHROPIC"}
+    | {"request_body": {"model": SONNET, "messages": messages}}
+    | _named(used, "prompt_tokens", "prompt_cache_read_tokens", "prompt_cache_write_tokens", "completion_tokens")
+    for n, (time, messages, used) in enumerate(CALLS)
+]
+HAR_ENTRIES = [
+    {
+        "startedDateTime": iso(time),
+        "time": 3000,
+        "request": {
+            "method": "POST",
+            "url": "https://api.anthropic.com/v1/messages",
+            "headers": [{"name": "User-Agent", "value": "claude-cli/2.1.70 (external, cli)"}],
+            "postData": {"text": json.dumps({"model": SONNET, "messages": messages})},
+        },
+        "response": {"status": 200, "content": {"text": _stream(used)}},
+    }
+    for time, messages, used in CALLS
+]
+PI = [
+    {"type": "session", "id": "s", "timestamp": iso(T0), "cwd": "/"},
+    *(
+        {
+            "type": "message",
+            "timestamp": iso(time + 9 - n),
+            "message": {"role": "assistant", "provider": "anthropic", "model": SONNET, "timestamp": time * 1000}
+            | {"usage": _named(used, "input", "cacheRead", "cacheWrite", "output"), "stopReason": "stop"},
+        }
+        for n, (time, _, used) in enumerate(CALLS)
+    ),
+]
+OPENCODE = [
+    {"id": f"msg_{n}", "sessionID": "s", "role": "assistant", "providerID": "anthropic", "modelID": SONNET}
+    | {"time": {"created": time * 1000}, "tokens": {"input": 3, "output": 100, "cache": cache}}
+    for n, (time, _, used) in enumerate(CALLS)
+    for cache in [{"read": used["cache_read_input_tokens"], "write": used["cache_creation_input_tokens"]}]
+]
+OPENHANDS = [
+    {"messages": call["messages"], "kwargs": {}, "timestamp": call["startTime"] + 5 + n, "latency_sec": 5 + n}
+    | {"response": {"id": f"c{n}", "model": SONNET, "usage": call["metadata"]["usage_object"]}}
+    for n, call in enumerate(LITELLM)
+]
 USAGE_TABLE = "time,model,session,input_tokens,cache_read_input_tokens,cache_creation_input_tokens,output_tokens\n"
 USAGE_TABLE += f"{iso(T0)},{SONNET},s,3,0,5000,100\n{iso(T0 + 30)},{SONNET},s,3,5000,200,100\n"
 
@@ -120,6 +219,22 @@ CODEX = [
             },
         )
     ),
+]
+GEMINI_CLI = [
+    {"sessionId": "s", "projectHash": "p"},
+    *(
+        line
+        for time, prompt, read in ((T0, 5003, 0), (T0 + 30, 5203, 5003))
+        for line in (
+            {"id": f"u{time}", "type": "user", "timestamp": iso(time)},
+            {"id": f"g{time}", "type": "gemini", "timestamp": iso(time + 4), "model": "gemini-2.5-pro"}
+            | {"tokens": {"input": prompt, "cached": read, "output": 60, "thoughts": 40}},
+        )
+    ),
+]
+LMCACHE = [
+    {"timestamp": (T0 + 30 * n) * 10**6, "input": f"{SECRET} " * words, "output": "a b c", "session_id": "s"}
+    for n, words in enumerate((5120, 5200))
 ]
 MOONCAKE = [
     {"timestamp": 0, "input_length": 5120, "output_length": 100, "hash_ids": list(range(10))},
@@ -152,7 +267,17 @@ RECORDS = {
     "claude-trace": CLAUDE_TRACE,
     "litellm": LITELLM,
     "bedrock": BEDROCK,
+    "opentelemetry": OPENTELEMETRY,
+    "claude code events": CLAUDE_CODE_EVENTS,
+    "langfuse": LANGFUSE,
+    "helicone": HELICONE,
+    "har": [{"log": {"entries": HAR_ENTRIES}}],
+    "pi": PI,
+    "opencode": OPENCODE,
+    "openhands": OPENHANDS,
     "codex": CODEX,
+    "gemini cli": GEMINI_CLI,
+    "lmcache": LMCACHE,
     "mooncake": MOONCAKE,
     "bailian": BAILIAN,
     "agent trace": AGENT_TRACE,

@@ -18,6 +18,7 @@ from support import SONNET, assumed, causes, counters, jsonl, logged, reads, run
 import sim
 
 WITH_COUNTERS = ["request log", "claude code", "claude-trace", "litellm", "bedrock", "usage table"]
+WITH_COUNTERS += ["opentelemetry", "claude code events", "langfuse", "helicone", "har", "pi", "opencode", "openhands"]
 EXPECTED = [(0, 5000, 3), (5000, 200, 3)]
 
 
@@ -241,9 +242,8 @@ def answers_or_refuses(data):
     return 0 <= summary.cost < float("inf") and summary.input_tokens >= 0
 
 
-@pytest.mark.parametrize("name", RECORDS)
-@settings(max_examples=settings().max_examples * 3 // 2)
-@given(st.data())
+@settings(max_examples=settings().max_examples * 15)
+@given(st.sampled_from(list(RECORDS)), st.data())
 def test_a_wrong_value_anywhere_never_crashes(name, data):
     records = copy.deepcopy(RECORDS[name])
     *parents, key = data.draw(
@@ -259,9 +259,13 @@ def test_a_wrong_value_anywhere_never_crashes(name, data):
     assert answers_or_refuses(jsonl(records))
 
 
-@pytest.mark.parametrize("name", FILES)
-@settings(max_examples=settings().max_examples // 2)
-@given(st.floats(0, 1), st.integers(0, 40), st.binary(max_size=3) | st.sampled_from([b'"', b"\n", b"{", b"[", b","]))
+@settings(max_examples=settings().max_examples * 5)
+@given(
+    st.sampled_from(list(FILES)),
+    st.floats(0, 1),
+    st.integers(0, 40),
+    st.binary(max_size=3) | st.sampled_from([b'"', b"\n", b"{", b"[", b","]),
+)
 def test_damaged_bytes_never_crash(name, where, lost, inserted):
     data = FILES[name].replace(logs.SECRET + " ", "").encode()
     at = int(where * len(data))

@@ -5,6 +5,7 @@ import pytest
 from support import DATA, needs_data
 
 import sim
+from sim.trace.load import read_trace
 
 pytestmark = needs_data
 
@@ -41,3 +42,19 @@ def test_a_proxy_capture():
 def test_agent_traces():
     summary = sim.run(DATA / "agent-traces").summary
     assert (summary.requests, summary.prompt_tokens) == (5653, 850_581_090)
+
+
+@pytest.mark.parametrize(
+    ("path", "calls", "prompt", "read"),
+    [
+        ("pi", 439, 47_526_750, 43_229_469),
+        ("gemini-cli", 2, 23_924, 11_502),
+        ("openhands", 6, 35_428, 0),
+        ("har", 1, 2431, 0),
+        ("langfuse", 4, 34, 0),
+        ("otel", 3, 4551, 3026),
+    ],
+)
+def test_the_totals_of_other_tools_logs(path, calls, prompt, read):
+    requests = read_trace(DATA / "logs" / path).requests
+    assert (len(requests), requests.prompt_tokens.sum(), requests.recorded_read.clip(0).sum()) == (calls, prompt, read)

@@ -98,7 +98,7 @@ class Builder:
         models, names = list(self._models), self._names.texts
         self._names = Names()
         self._forest.fill_in_late_tips(columns, self._file_names)
-        merge_copies(columns)
+        merge_copies(columns, notes)
         align_clocks(columns, notes)
         _sort_by_arrival(columns)
         infer_prompts(columns, self._forest, models, names, self._catalog)

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sim.columns import Ints, take
+from sim.columns import UNKNOWN, Ints, take
+from sim.trace.notes import Notes
+from sim.trace.overlaps import with_ids_for_overlaps
+from sim.units import counted
 
 _USAGE = (
     "output_tokens",
@@ -20,16 +23,22 @@ _USAGE = (
     "extras",
     "stated_nanodollars",
 )
+_TIMES = ("time_us", "answered_us")
 
 
-def merge_copies(columns: dict[str, NDArray[Any]]) -> None:
-    """Keeps the first row of each id, with the usage of the copy that saw most of the output."""
+def merge_copies(columns: dict[str, NDArray[Any]], notes: Notes) -> None:
+    """Keeps one row of each call: the first, unless only a later one has its prompt.
+
+    It gets the earliest time of any copy, and the usage of the one that saw most of the output.
+    """
     ids, resumes = columns.pop("id"), columns.pop("resumes")
+    ids = with_ids_for_overlaps(ids, columns, notes)
     rows = np.flatnonzero(ids)
-    rows = rows[np.argsort(ids[rows], kind="stable")]
+    rows = rows[np.lexsort((columns["inferred"][rows], ids[rows]))]
     repeats = ids[rows[1:]] == ids[rows[:-1]]
     if not repeats.any():
         return
+    notes.assume(f"Left out {counted(int(repeats.sum()), 'repeat')} of calls that the logs hold more than once.")
     # From here on, only the calls that have copies.
     is_copy = np.append(False, repeats)
     repeated = is_copy | np.append(repeats, False)
@@ -37,9 +46,13 @@ def merge_copies(columns: dict[str, NDArray[Any]]) -> None:
     starts, call = np.flatnonzero(~is_copy), (~is_copy).cumsum() - 1
     originals, copies = rows[starts], rows[is_copy]
 
-    fullest = rows[np.lexsort((-columns["output_tokens"][rows].clip(0), call))][starts]
+    splits_no_writes = columns["recorded_written_long"][rows] == UNKNOWN
+    fullest = rows[np.lexsort((splits_no_writes, -columns["output_tokens"][rows].clip(0), call))][starts]
     for name in _USAGE:
         _set(columns, name, originals, columns[name][fullest])
+    earliest = rows[np.lexsort((columns["time_us"][rows], call))][starts]
+    for name in _TIMES:
+        _set(columns, name, originals, columns[name][earliest])
     _set(columns, "placeholder_output", originals, np.logical_and.reduceat(columns["placeholder_output"][rows], starts))
 
     in_order = np.argsort(copies)

@@ -1,5 +1,6 @@
 """Bedrock's model invocation logs, bare or as CloudWatch exports them."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +9,17 @@ from msgspec import Raw, Struct, field, structs
 
 from sim.errors import FieldError, field_error
 from sim.prompt.bodies.body import Body
-from sim.trace.calls import Call, LoggedBody
+from sim.trace.calls import Call, Label, LoggedBody
 from sim.trace.io.records import Fields
-from sim.trace.readers.base import Reader
-from sim.trace.usage import LoggedUsage, Usage, streamed_usage
+from sim.trace.readers.base import Reader, call_id
+from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, is_chat_model, session_in, without_account
+from sim.trace.readers.common.labels import shareable, stand_in
+from sim.trace.readers.common.nested import as_body, has_turns
+from sim.trace.readers.common.responses import BEDROCK_METRICS, events_in, take_response
+from sim.trace.usage import LoggedUsage, Usage
 from sim.units import Name, Tokens
+
+_ACCOUNT = re.compile(r"\d{12}")  # generated roles have it in their names
 
 
 class _Input(Struct, rename="camel"):
@@ -34,6 +41,7 @@ class _Identity(Struct):
 class _Invocation(Struct, rename="camel"):
     timestamp: float | str
     model_id: Name
+    request_id: Name | None = None
     input: _Input = field(default_factory=_Input)
     output: _Output = field(default_factory=_Output)
     account_id: Name | int = ""
@@ -64,27 +72,39 @@ class BedrockReader(Reader):
             yield from self._call(invocation, line)
 
     def _call(self, logged: _Invocation, line: int) -> Iterator[Call]:
-        body = logged.input.input_body_json
-        body = body if isinstance(body, Body) else None
-        if "embed" in logged.model_id or "rerank" in logged.model_id:
-            self.notes.count("Left out {} of other endpoints, such as embeddings.", "call")
+        if not is_chat_model(logged.model_id):
+            self.notes.count(OTHER_ENDPOINTS, "call")
             return
-        output = logged.output.output_body_json
-        events = [event for event in (output if isinstance(output, list) else [output]) if isinstance(event, dict)]
+        body = as_body(logged.input.input_body_json, "input.inputBodyJson")
+        events = events_in(logged.output.output_body_json)
         metadata = {key.lower().replace("_", ""): str(value) for key, value in (logged.request_metadata or {}).items()}
+        region = logged.inference_region or logged.region
         call = Call(
             time=self.time(logged.timestamp, "timestamp"),
             line=line,
-            model=logged.model_id,
-            session=metadata.get("sessionid") or metadata.get("session"),
-            route="/".join(logged.identity.arn.rpartition(":")[2].split("/")[:2]),  # without a role's session name
-            scope=f"{logged.account_id}/{logged.inference_region or logged.region}",
-            usage=_usage(logged, events),
+            body=LoggedBody(body if has_turns(body) else None, "input.inputBodyJson"),
+            model=self.on_platform("bedrock", without_account(logged.model_id)),
+            session=shareable(metadata.get("sessionid") or metadata.get("session")) or session_in(body),
+            route=_caller(logged.identity.arn),
+            scope=f"{stand_in('account', str(logged.account_id))}/{region}",
+            upstream=region,
             ttft_s=_first_byte_s(events),
         )
+        take_response(call, events, "output.outputBodyJson.usage")
+        call.usage = _with_logged_counts(call.usage, logged)
         call.failed = not call.usage.prompt_tokens  # an error, or a guardrail
-        call.body = LoggedBody(body if body and body.messages is not None else None, "input.inputBodyJson")
+        if logged.request_id:
+            call.id = call_id(logged.request_id, call.time.micros)
         yield call
+
+
+def _caller(arn: str) -> Label:
+    """A role by its name, without that of its session, which is often a person's. Any other identity is a person."""
+    kind, _, names = arn.rpartition(":")[2].partition("/")
+    if kind in ("role", "assumed-role"):
+        role = names.partition("/")[0] if kind == "assumed-role" else names
+        return _ACCOUNT.sub(lambda found: stand_in("account", found[0]), str(shareable(f"{kind}/{role}")))
+    return stand_in("user", arn) if arn else None
 
 
 def _unwrapped(record: bytes | Raw) -> list[_Invocation]:
@@ -104,21 +124,21 @@ def _unwrapped(record: bytes | Raw) -> list[_Invocation]:
         raise FieldError("@message", "expected an invocation record as JSON") from None
 
 
-def _usage(logged: _Invocation, events: list[dict[str, Any]]) -> Usage:
-    """The response's own counters if they are whole, since they alone split the writes by TTL."""
-    usage, counts = streamed_usage(events, "output.outputBodyJson.usage"), logged.input
+def _with_logged_counts(usage: Usage, logged: _Invocation) -> Usage:
+    """The response's own counters stand if they are whole, since they alone split the writes by TTL."""
+    counts = logged.input
     if usage.read is None and counts.input_token_count is not None:
-        usage = LoggedUsage(
+        whole = LoggedUsage(
             input_tokens=counts.input_token_count,
             cache_read_input_tokens=counts.cache_read_input_token_count,
             cache_creation_input_tokens=counts.cache_write_input_token_count,
-            output_tokens=usage.output_tokens,
         ).normalised("input")
+        usage = structs.replace(usage, prompt_tokens=whole.prompt_tokens, read=whole.read, written=whole.written)
     output_tokens = logged.output.output_token_count
     return usage if output_tokens is None else structs.replace(usage, output_tokens=output_tokens)
 
 
 def _first_byte_s(events: list[dict[str, Any]]) -> float | None:
-    metrics = events[-1].get("amazon-bedrock-invocationMetrics") if len(events) > 1 else None
+    metrics = events[-1].get(BEDROCK_METRICS) if len(events) > 1 else None
     latency_ms = metrics.get("firstByteLatency") if isinstance(metrics, dict) else None
     return latency_ms / 1000 if isinstance(latency_ms, int | float) and 0 <= latency_ms < 1e9 else None

@@ -6,18 +6,21 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, field, structs
-from xxhash import xxh3_64_intdigest
 
 from sim.errors import FieldError
 from sim.trace.calls import Call
+from sim.trace.clues import miss_reason_in
 from sim.trace.io.records import Fields
 from sim.trace.io.times import Time
-from sim.trace.readers.base import Context, Reader
-from sim.trace.usage import LoggedUsage
+from sim.trace.readers.base import Context, Reader, call_id, is_unique
+from sim.trace.readers.common.labels import as_name
+from sim.trace.readers.common.responses import UNBILLED_ERRORS
+from sim.trace.usage import LoggedUsage, Usage
 from sim.units import MICROS, Name
 
 # A stream reports a few output tokens as it starts, and many transcripts never get the final count.
 _MOST_IN_A_PLACEHOLDER = 30
+_PLATFORMS = {"msg_bdrk_": "bedrock", "msg_vrtx_": "vertex"}  # by how their ids begin
 
 
 class _Message(Struct, gc=False):
@@ -25,6 +28,7 @@ class _Message(Struct, gc=False):
     model: Name | None = None
     usage: LoggedUsage | None = None
     stop_reason: Any = None
+    diagnostics: Any = None
 
 
 class _Progress(Struct, rename="camel"):
@@ -40,6 +44,8 @@ class _Line(Struct, rename="camel"):
     parent_uuid: str | None = None
     session_id: Name | None = None
     request_id: str | None = None
+    version: Any = None
+    is_api_error_message: Any = None
     is_sidechain: bool | None = None
     agent_id: Name | None = None
     tool_use_id: Name | None = field(default=None, name="parentToolUseID")
@@ -66,7 +72,8 @@ class ClaudeCodeReader(Reader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._calls: dict[str, Call] = {}
+        self._calls: dict[str | None, tuple[Call, int]] = {}  # with the number of user lines before it
+        self._user_lines = 0
         self._events: list[_Event] = []
         self._parents: dict[str, str | None] = {}  # of subagents' lines
 
@@ -90,6 +97,9 @@ class ClaudeCodeReader(Reader):
 
         kind = entry.subtype if entry.subtype == "compact_boundary" else entry.type
         message = entry.message if kind == "assistant" and isinstance(entry.message, _Message) else None
+        self._user_lines += kind == "user"
+        if entry.is_api_error_message or entry.subtype == "api_error":
+            self.notes.count(UNBILLED_ERRORS, "error")
         if kind == "assistant" and not (message and message.usage and message.model != "<synthetic>"):
             return
         timestamp = outer.timestamp if entry.timestamp is None else entry.timestamp
@@ -98,7 +108,9 @@ class ClaudeCodeReader(Reader):
         if timestamp is not None and kind in ("user", "assistant", "compact_boundary"):
             time = self.time(timestamp, path + "timestamp")
             call = self._call(entry, message, time, line, path) if message else None
-            session = outer.session_id or self.source.name
+            if call:
+                call.client_version = call.client_version or as_name(outer.version)
+            session = outer.session_id or self.file_session
             self._events.append(_Event(time.micros, kind, session, agent, inline_uuid, call))
 
     def _call(self, entry: _Line, message: _Message, time: Time, line: int, path: str) -> Call:
@@ -106,13 +118,20 @@ class ClaudeCodeReader(Reader):
         assert message.usage
         usage = message.usage.normalised(path + "message.usage")
         name = f"{message.id} {entry.request_id}" if message.id or entry.request_id else entry.uuid
-        call = self._calls.get(name) if name else None
-        if call is None:
-            call = Call(time=time, line=line, model=message.model, usage=usage, placeholder_output=True, resumes=True)
+        call, user_lines = self._calls.get(name, (None, 0))
+        recurs = call is not None and user_lines < self._user_lines and _is_another(call, usage)
+        if call is None or recurs:
+            model = self.on_platform(platform_in(message.id), message.model)
+            call = Call(time=time, line=line, model=model, usage=usage, placeholder_output=True, resumes=True)
+            call.response_id = message.id
             if name:
-                call.id, self._calls[name] = xxh3_64_intdigest(name.encode()), call
+                self._calls[name] = call, self._user_lines
+                is_own = not recurs and is_unique(message.id or name)
+                call.id = (id_of_request(entry.request_id) or call_id(name)) if is_own else call_id(name, time.micros)
         elif (usage.output_tokens or 0) > (call.usage.output_tokens or 0):
             call.usage = usage
+        if message.diagnostics:
+            call.miss_reason = miss_reason_in({"diagnostics": message.diagnostics})
         if message.stop_reason or (usage.output_tokens or 0) > _MOST_IN_A_PLACEHOLDER:
             call.placeholder_output = False
         return call
@@ -134,6 +153,21 @@ class ClaudeCodeReader(Reader):
         for line in chain:
             self._parents[line] = uuid if line != uuid else None
         return uuid
+
+
+def _is_another(earlier: Call, usage: Usage) -> bool:
+    """Whether a line with the id of a call that has ended is of a prompt of another size."""
+    sizes = {earlier.usage.prompt_tokens or 0, usage.prompt_tokens or 0}
+    return not earlier.placeholder_output and len(sizes - {0}) == 2
+
+
+def id_of_request(request_id: str | None) -> int:
+    """The id that a call has in all of Claude Code's logs, or 0 if the API gave it none that is surely its own."""
+    return call_id(request_id) if is_unique(request_id) else 0
+
+
+def platform_in(message_id: str | None) -> str | None:
+    return _PLATFORMS.get((message_id or "")[:9])
 
 
 def _follow(session: str, route: str, events: list[_Event]) -> Iterator[Call]:

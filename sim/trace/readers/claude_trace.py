@@ -1,6 +1,5 @@
 """Captures by claude-trace and similar proxies: a request and its response a line, in order of completion."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,14 +8,12 @@ from msgspec import Raw, Struct
 
 from sim.errors import field_error
 from sim.prompt.bodies.body import ABSENT, Body
-from sim.trace.calls import Call, LoggedBody
+from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader
-from sim.trace.usage import server_sent_events, streamed_usage
-from sim.units import MICROS
-
-_MODEL_CALL = re.compile(r"/(messages|chat/completions|responses)/?(\?|$)")
-_SESSION = re.compile(r'(?:_session_|"session_id": ?")([\w-]{1,100})')
+from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, endpoint_of, take_request
+from sim.trace.readers.common.nested import as_body, first_keys
+from sim.trace.readers.common.responses import events_in, is_failure, take_response
 
 
 class _Request(Struct):
@@ -28,7 +25,8 @@ class _Request(Struct):
 
 class _Response(Struct):
     timestamp: float | str | None = None
-    status_code: int = 200
+    status_code: int | None = None
+    status: Any = None
     body: Any = None
     body_raw: str | None = None
 
@@ -36,6 +34,7 @@ class _Response(Struct):
 class _Line(Struct):
     request: _Request
     response: _Response | None = None
+    error: Any = None
 
 
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
@@ -46,38 +45,25 @@ class ClaudeTraceReader(Reader):
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        request = bytes(record.get("request", b""))
-        return (
-            request.startswith(b"{")
-            and {"timestamp", "url"} <= msgspec.json.decode(request, type=dict[str, Raw]).keys()
-        )
+        return {"timestamp", "url"} <= first_keys(record, "request")
 
     def read(self, record: bytes, line: int) -> Iterator[Call]:
         logged = _decode(record)
         request, response = logged.request, logged.response or _Response()
-        if not _MODEL_CALL.search(request.url):
-            self.notes.count("Left out {} of other endpoints, such as token counting.", "call")
+        endpoint = endpoint_of(request.url)
+        if not endpoint:
+            self.notes.count(OTHER_ENDPOINTS, "call")
             return
         try:
-            body = msgspec.json.decode(request.body, type=Body | str | None, strict=False)
+            body = as_body(msgspec.json.decode(request.body, type=Body | str | None, strict=False), "request.body")
         except msgspec.ValidationError as error:
             raise field_error(error, "request.body") from None
-        body = body if isinstance(body, Body) else None
-        events = [response.body, *server_sent_events(response.body_raw or "")]
         call = Call(time=self.time(request.timestamp, "request.timestamp"), line=line)
-        call.usage = streamed_usage(events, "response.usage")
-        errors = any(isinstance(event, dict) and event.get("error") for event in events)
-        call.failed = (response.status_code >= 400 or errors) and not call.usage.prompt_tokens
-        if response.timestamp is not None:
-            # Headers or the whole body, by version. Either way the response had begun.
-            answered = self.time(response.timestamp, "response.timestamp")
-            call.answered_s = max(answered.micros - call.time.micros, 0) / MICROS
-        if body:
-            call.model = body.model
-            user = body.metadata.get("user_id") if isinstance(body.metadata, dict) else None
-            if session := _SESSION.search(str(user)):
-                call.session = session[1]
-            headers = {name.lower(): value for name, value in (request.headers or {}).items()}
-            body.anthropic_beta = body.anthropic_beta or str(headers.get("anthropic-beta") or "") or None
-        call.body = LoggedBody(body, "request.body")
+        failed = bool(logged.error) or is_failure(response.status_code or response.status)
+        take_response(call, events_in(response.body) + events_in(response.body_raw), "response.usage", failed)
+        take_request(call, endpoint, request.headers or {}, body, "request.body")
+        call.model = self.on_platform(endpoint.platform, call.model)
+        # Headers or the whole body, by version. Either way the response had begun.
+        call.answered_s = self.seconds_until(response.timestamp, "response.timestamp", call.time)
+        self.identify_by_response(call)
         yield call

@@ -4,39 +4,41 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
-from sim.errors import field_error
 from sim.prompt.bodies.body import Body
 from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader
-from sim.trace.usage import NO_USAGE, LoggedUsage
+from sim.trace.readers.common.labels import shareable
+from sim.trace.readers.common.nested import as_body
+from sim.trace.readers.common.responses import events_in, is_failure, take_response
 from sim.units import Name, Seconds
-
-
-class _Response(Struct, gc=False):
-    model: Name | None = None
-    model_version: Name | None = field(default=None, name="modelVersion")
-    usage: LoggedUsage | None = None
-    usage_metadata: LoggedUsage | None = field(default=None, name="usageMetadata")
-    service_tier: Name | None = None
-    error: Any = None
 
 
 class _Line(Struct, gc=False):
     timestamp: float | str
     request: Body | str | None
-    response: _Response | None = None
+    response: dict[str, Any] | list[Any] | str | None = None
     model: Name | None = None
     session: Name | int | None = None
     route: Name | int | None = None
     scope: Name | int | None = None
     ttft_s: Seconds | None = None
+    # A failure can be logged beside the response, or in its place.
+    status: Any = None
+    status_code: Any = None
+    http_status: Any = None
+    error: Any = None
+    exception: Any = None
+    success: Any = None
+
+    def has_failed(self) -> bool:
+        status = self.status_code or self.http_status or self.status
+        return bool(self.error or self.exception or self.success is False or (status and is_failure(status)))
 
 
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
-_NO_RESPONSE = _Response()
 
 
 class RequestLogReader(Reader):
@@ -48,31 +50,23 @@ class RequestLogReader(Reader):
 
     def read(self, record: bytes, line: int) -> Iterator[Call]:
         logged = _decode(record)
-        body = _parsed(logged.request) if isinstance(logged.request, str) else logged.request
-        response = logged.response or _NO_RESPONSE
-        counters = response.usage or response.usage_metadata
-        usage = counters.normalised("response.usage", response.service_tier) if counters else NO_USAGE
-        asked = (body.model or body.model_id) if body else None
+        body = as_body(logged.request, "request")
         call = Call(
             time=self.time(logged.timestamp, "timestamp"),
             line=line,
-            model=asked or logged.model or response.model or response.model_version,
-            session=logged.session,
-            route=logged.route,
-            scope=logged.scope,
-            usage=usage,
+            body=LoggedBody(body, "request"),
+            model=((body.model or body.model_id) if body else None) or logged.model,
+            session=shareable(logged.session),
+            route=shareable(logged.route),
+            scope=shareable(logged.scope),
             ttft_s=logged.ttft_s,
-            failed=bool(response.error) and not usage.prompt_tokens,
+            failed=logged.has_failed(),
         )
-        call.body = LoggedBody(body, "request")
+        if logged.response:
+            events = events_in(logged.response)
+            if isinstance(logged.response, dict) and "body" in logged.response:  # beside an HTTP status
+                events += events_in(logged.response["body"])
+            is_message = not events and is_failure(logged.response)  # of an exception
+            take_response(call, events, "response.usage", call.failed or is_message)
+            self.identify_by_response(call)
         yield call
-
-
-def _parsed(text: str) -> Body | None:
-    """A body that was logged as a string, or None if the logger cut it short."""
-    try:
-        return msgspec.json.decode(text, type=Body, strict=False)
-    except msgspec.ValidationError as error:
-        raise field_error(error, "request") from None
-    except (msgspec.DecodeError, RecursionError):
-        return None
