@@ -145,6 +145,25 @@ def test_a_spend_logs_trace_ids_are_not_sessions():
     assert [session and session[0] for session in column(trace, "session")] == [None, None, "b", None, "b"]
 
 
+@pytest.mark.parametrize(
+    ("sizes", "gap_s", "is_conversation"),
+    [
+        ((50_000, 50_500, 51_000, 51_500), 600, True),
+        ((50_000, 50_500, 51_000, 51_500), 60, False),  # it would have read its last turn
+        ((50_000, 50_500, 51_000), 600, False),
+        ((50_000, 30_000, 51_000, 90_000), 600, False),
+    ],
+)
+def test_cold_calls_that_keep_growing_are_a_conversation(sizes, gap_s, is_conversation):
+    rows = [
+        {"call_type": "acompletion", "startTime": T0 + n * gap_s, "session_id": f"{n:08}-0000-0000-0000-{n:012}"}
+        | {"model": SONNET, "metadata": {"usage_object": usage(0, size)}}
+        for n, size in enumerate(sizes)
+    ]
+    (session,) = set(column(read(rows), "session"))
+    assert (session is not None) == is_conversation
+
+
 def test_litellms_deployments_are_caches_and_upstreams():
     lines = [logs.LITELLM[0] | {"model_id": id, "api_base": "https://api.anthropic.com/v1"} for id in "ab"]
     trace = read(lines)

@@ -26,11 +26,13 @@ def with_ids_for_overlaps(ids: Uint64s, columns: dict[str, NDArray[Any]], notes:
     rows = _in_shared_periods(ids, columns)
     keys = _fingerprints(columns, rows)
     ordered = np.sort(keys)
-    if not (ordered[1:] == ordered[:-1]).any():
+    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
+    if not len(repeated):
         return ids
     files, times = columns["file"][rows], columns["time_us"][rows]
-    keys = _mixed(keys, _earlier_in_file(keys, files))
-    order = np.lexsort((files, keys))
+    alike = np.flatnonzero(_are_in(keys, repeated))
+    keys[alike] = _mixed(keys[alike], _earlier_in_file(keys[alike], files[alike]))
+    order = alike[np.lexsort((files[alike], keys[alike]))]
     repeats = np.flatnonzero(keys[order[1:]] == keys[order[:-1]])
     if not len(repeats):
         return ids
@@ -60,8 +62,8 @@ class _Files:
     def __init__(self, files: Ints, times: Ints, keys: Uint64s) -> None:
         by_time = np.lexsort((times, files))
         self._times, self._keys = times[by_time], keys[by_time]
-        self._sorted_keys = keys[np.lexsort((keys, files))]
         self._starts = np.append(0, np.bincount(files).cumsum())
+        self._sorted_keys = np.concatenate([np.sort(part) for part in np.split(self._keys, self._starts[1:-1])])
 
     def overlap(self, one: int, other: int) -> bool:
         return self._holds_most(one, other) or self._holds_most(other, one)
@@ -72,8 +74,12 @@ class _Files:
         first = np.searchsorted(self._times[own], self._times[held][0])
         end = np.searchsorted(self._times[own], self._times[held][-1], "right")
         sample = self._keys[own][first : end : -(-(end - first) // _SAMPLE_ROWS)]
-        keys = self._sorted_keys[held]
-        return bool((keys[np.searchsorted(keys, sample) % len(keys)] == sample).mean() >= _LEAST_SHARE)
+        return bool(_are_in(sample, self._sorted_keys[held]).mean() >= _LEAST_SHARE)
+
+
+def _are_in(keys: Uint64s, ordered: Uint64s) -> Bools:
+    found: Bools = ordered[np.searchsorted(ordered, keys) % len(ordered)] == keys
+    return found
 
 
 def _in_shared_periods(ids: Uint64s, columns: dict[str, NDArray[Any]]) -> Ints:

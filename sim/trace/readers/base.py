@@ -1,7 +1,6 @@
 """What every reader provides."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
@@ -46,7 +45,7 @@ class Reader(ABC):
     def __init__(self, context: Context) -> None:
         self.source, self.scenario, self.catalog, self.notes = context
         self._is_dated: bool | None = None
-        self._uses: Counter[int] = Counter()
+        self._uses: dict[int, int] = {}
 
     @staticmethod
     @abstractmethod
@@ -105,8 +104,8 @@ class Reader(ABC):
     def numbered_id(self, *parts: object) -> int:
         """An id from parts that distinct calls can share, as a mock server's do. Each use in a file gets its own."""
         id = call_id(*parts)
-        self._uses[id] += 1
-        return call_id(id, self._uses[id]) if self._uses[id] > 1 else id
+        uses = self._uses[id] = self._uses.get(id, 0) + 1
+        return call_id(id, uses) if uses > 1 else id
 
     def identify_by_response(self, call: Call) -> None:
         """A call with no id is later compared with those of other files by all that is known of it."""

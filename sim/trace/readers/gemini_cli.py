@@ -86,7 +86,7 @@ class GeminiCliReader(Reader):
         """A message that was later rewound or compressed away was still paid for."""
         if logged.type == "error":
             self.notes.count(UNBILLED_ERRORS, "error")
-        if logged.type not in ("user", "gemini"):
+        if logged.type not in ("user", "gemini") and not logged.tokens:
             return
         time, call = self.time(logged.timestamp, "timestamp"), None
         key = self._session, logged.id or (line, time)

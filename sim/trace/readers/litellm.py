@@ -1,7 +1,6 @@
 """LiteLLM's standard logging payloads, and rows of its spend log."""
 
 import re
-from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +12,7 @@ from sim.prompt.bodies.body import ABSENT, Body
 from sim.trace.calls import Call, Label, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Context, Reader, call_id
+from sim.trace.readers.common.conversations import name_conversations
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, without_account
 from sim.trace.readers.common.labels import as_name, host_label, shareable, stand_in, version_in
 from sim.trace.readers.common.nested import as_object
@@ -57,7 +57,7 @@ class LiteLLMReader(Reader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._alone: OrderedDict[Label, Call] = OrderedDict()  # by session
+        self._alone: dict[Label, Call] = {}  # by session
         self._sessions: set[Label] = set()  # that have had two calls
 
     @staticmethod
@@ -80,7 +80,12 @@ class LiteLLMReader(Reader):
             yield call
 
     def finish(self) -> Iterator[Call]:
-        return map(self._without_session, self._alone.values())
+        calls, self._alone = list(self._alone.values()), {}
+        for call in calls:
+            self.notes.count("LiteLLM's session_id is not used for {} that shared it with no other: it is a trace id.")
+            call.session = None
+        name_conversations(calls, self.notes)
+        return iter(calls)
 
     def _call(self, logged: _Line, line: int) -> Call:
         metadata, response = as_object(logged.metadata), as_object(logged.response)
@@ -125,12 +130,7 @@ class LiteLLMReader(Reader):
         else:
             self._alone[call.session] = call
             if len(self._alone) > _MOST_HELD:
-                yield self._without_session(self._alone.popitem(last=False)[1])
-
-    def _without_session(self, call: Call) -> Call:
-        self.notes.count("LiteLLM's session_id is not used for {} that shared it with no other: it is a trace id.")
-        call.session = None
-        return call
+                yield from self.finish()
 
 
 def _key_label(metadata: dict[str, Any]) -> Label:

@@ -70,6 +70,8 @@ class _Message(Struct):
 class _Record(Struct):
     messages: list[Raw] | None = None
     info: Raw = Raw()
+    tokens: Raw = Raw()
+    model: Any = field(default=None, name="modelID")
     role: Any = None
 
 
@@ -99,7 +101,7 @@ class OpenCodeReader(Reader):
                 yield from calls
         elif logged.info:
             yield from self._calls(msgspec.json.decode(record, type=_Message, strict=False), line)
-        elif logged.role == "assistant":
+        elif logged.role == "assistant" or (logged.tokens and logged.model):
             info = msgspec.json.decode(record, type=_Info, strict=False)
             yield from self._calls(_Message(info, self._stored_parts(info.id)), line)
 
@@ -113,7 +115,7 @@ class OpenCodeReader(Reader):
 
     def _calls(self, message: _Message, line: int) -> Iterator[Call]:
         info = message.info
-        if info.role != "assistant":
+        if info.role != "assistant" and not info.tokens:
             return
         failed = bool(info.error) and (info.error or {}).get("name") != "MessageAbortedError"
         for started, tokens in _steps(message):

@@ -81,7 +81,9 @@ def take_response(call: Call, events: list[Event], field: str, failed: bool = Fa
                 tier = _tier_in(holder, usage) or tier
     if not counters and events and isinstance(metrics := events[-1].get(BEDROCK_METRICS), dict):
         counters = [{"usage": {name: metrics.get(key) for key, name in _BEDROCK_COUNTS.items()}}]
-    call.usage = streamed_usage([*counters, {"usage": {"service_tier": tier}}], field)
+    if tier:
+        counters.append({"usage": {"service_tier": tier}})
+    call.usage = streamed_usage(counters, field)
     if tier == "default" and not call.usage.speed:  # whatever tier the request asked for
         call.usage = structs.replace(call.usage, speed="standard")
     call.failed = failed and not call.usage.prompt_tokens

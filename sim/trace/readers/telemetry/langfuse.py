@@ -30,6 +30,7 @@ _KINDS = {
     "output": re.compile(r"^(output|completion|candidates)(_?tokens|_token_count)?$|^output_(priority|flex|audio)$"),
     "total": re.compile(r"^total(_?tokens|_token_count)?$"),
 }
+_SUMS = ("AGENT", "CHAIN")
 _AS_THE_PROVIDER_COUNTS = re.compile(r"prompt_details|cached_content")
 
 
@@ -103,11 +104,13 @@ class LangfuseReader(Reader):
         model, kind, call = logged.model or logged.providedmodelname, (logged.type or "").upper(), None
         if kind == "EMBEDDING" or not is_chat_model(model or ""):
             self.notes.count(OTHER_ENDPOINTS, "call")
-        elif kind == "GENERATION":
+        elif kind == "GENERATION" or (model and as_object(logged.usagedetails)):
             call = self._call(logged, model and without_account(model), item.line)
             call.session = shareable(logged.sessionid or session)
         parent = logged.parentobservationid and (logged.traceid, logged.parentobservationid)
-        self._tree.add((logged.traceid, logged.id or (item.line, item.path)), parent, call, logged.name or "")
+        self._tree.add(
+            (logged.traceid, logged.id or (item.line, item.path)), parent, call, logged.name or "", kind in _SUMS
+        )
 
     def _call(self, logged: _Observation, model: str | None, line: int) -> Call:
         if logged.starttime is None:
