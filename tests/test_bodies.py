@@ -195,7 +195,7 @@ def test_a_recorded_size_beats_an_earlier_estimate():
     assert counters(run(lines)) == [(0, 3000, 3), (3000, 0, 3)]
 
 
-def test_recorded_hits_do_not_decide_simulated_ones():
+def test_recorded_hits_do_not_decide_those_of_the_rules():
     def line(time, read):
         usage = {"input_tokens": 3, "cache_read_input_tokens": read, "cache_creation_input_tokens": 3000 - read}
         return logged(time, usage, messages=[user(text("m"))], **MARK)

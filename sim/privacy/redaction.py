@@ -32,6 +32,8 @@ _PATTERNS = {
     "org": r"(?<=:ft-)(?!org-)[\w:-]*\w | (?<=accounts/)(?!fireworks/|org-)[\w-]+(?=/(?:models|deploy))",
     "project": r"(?<=projects/)(?!project-[a-z2-7]{10}/)[\w.:-]+(?=/locations/)",
     "email": r"(?<![\w.+%-])[\w.+%-]{1,200}(?:@|%40)(?:[\w-]+\.)+(?:[^\W\d_]{2,}|\.\.)",  # a quote can be cut short
+    # Readers make these without a key, so that processes agree.
+    "identity": r"(?<![\w-])(?:user|key|host|file|organization)-[0-9a-f]{12}(?![\w-])",
     "secret": r"(?<![\w-])(?:sk-[\w-]{16,}|A[KS]IA[A-Z0-9]{16})",
     "address": r"(?<![\w.])\d{1,3}(?:\.\d{1,3}){3}:\d+",
     "opaque": r"(?<![0-9a-f])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{16,})",  # may hold 12 digits

@@ -22,7 +22,8 @@ from sim.trace.io.times import Time
 from sim.trace.native.format import Line
 from sim.trace.native.labels import LineLabels
 from sim.trace.native.writer import native_usage
-from sim.trace.usage import billed, server_sent_events, streamed_usage
+from sim.trace.response_usage import server_sent_events, streamed_usage
+from sim.trace.usage import billed
 
 Label = str | Callable[[], str | None] | None
 

@@ -266,7 +266,8 @@ def _mark_openings(columns: dict[str, NDArray[Any]]) -> None:
         return
     first_of_file, file = group_rows(columns["file"])
     early = known[columns["time_us"][known] - columns["time_us"][first_of_file[file[known]]] < _OPENING_US]
-    firsts, _ = group_rows(*(columns[name][early] for name in ("file", "model", "scope", "session", "route")))
+    log = np.where(np.bincount(file)[file[early]] > 1, file[early], UNKNOWN)  # some logs are a file for each call
+    firsts, _ = group_rows(log, *(columns[name][early] for name in ("model", "scope", "session", "route")))
     columns["opens"] = columns["opens"].copy()
     columns["opens"][early[firsts]] = True
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from sim.units import Name, Tokens
+from sim.units import MAX_TOKENS, Name, Tokens
 
 # Anthropic bills a refusal that has no output only in these categories.
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
@@ -39,6 +39,11 @@ class Extras(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @classmethod
     def of_label(cls, label: str) -> "Extras":
         return msgspec.json.decode(label, type=cls)
+
+
+def as_uses(value: object) -> int:
+    """A count of a tool's uses, from JSON that has no schema."""
+    return value if isinstance(value, int) and 0 <= value <= MAX_TOKENS else 0
 
 
 def is_billed(output_tokens: int | None, category: object) -> bool:

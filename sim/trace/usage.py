@@ -1,18 +1,16 @@
 """What a provider recorded of a call, in one form whatever the provider's spelling."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 from msgspec import Struct, structs
 
-from sim.errors import FieldError, field_error
+from sim.errors import FieldError
 from sim.prompt.bodies.body import Body
-from sim.trace.extras import Extras, Pass, is_billed, other_passes
-from sim.units import MAX_TOKENS, Name, Tokens
+from sim.trace.extras import Extras, Pass, as_uses, other_passes
+from sim.units import Name, Tokens
 
 _PRICED_TIERS = ("flex", "priority", "fast", "ultrafast", "scale", "reserved")
-_FACTS = ("service_tier", "serviceTier", "stop_reason", "stop_details", "tool_usage", "content", "output")
 _MOST_DOLLARS = 1e6  # for one call
 
 
@@ -27,7 +25,6 @@ class Usage(Struct, frozen=True, kw_only=True, gc=False):
     server_tools: bool = False  # the counters are sums over several passes, so they overstate the prompt
     batch: bool = False
     speed: str | None = None  # a tier with its own price, such as fast, flex or priority
-    names_its_tier: bool = False  # so the one that its request asked for does not count
     region: str | None = None
     extras: Extras | None = None
     cost: float | None = None  # in dollars, and only as the biller itself states it
@@ -143,8 +140,7 @@ class LoggedUsage(Struct, omit_defaults=True):
             output_tokens=output,
             server_tools=any((self.server_tool_use or {}).values()) or self._has_inner_passes(),
             batch=tier == "batch",
-            speed=speed_of(self.speed, tier),
-            names_its_tier=bool(tier),
+            speed=speed_of(self.speed, tier) or ("standard" if tier == "default" else None),  # whatever was asked for
             region=self.inference_geo,
             extras=self._extras(declined_for),
             cost=self._stated_cost(),
@@ -158,7 +154,7 @@ class LoggedUsage(Struct, omit_defaults=True):
         if not (self.iterations or self.server_tool_use):
             return None
         passes = other_passes([(one.type, one.as_pass()) for one in self.iterations or ()], declined_for)
-        searches = _count((self.server_tool_use or {}).get("web_search_requests"))
+        searches = as_uses((self.server_tool_use or {}).get("web_search_requests"))
         return Extras(passes=passes, web_searches=searches) if passes or searches else None
 
     def _stated_cost(self) -> float | None:
@@ -202,7 +198,7 @@ def billed(usage: Usage, body: Body) -> Usage:
     """With what the request says where the response is silent."""
     return structs.replace(
         usage,
-        speed=usage.speed or speed_of(body.speed, None if usage.names_its_tier else str(body.service_tier)),
+        speed=usage.speed or speed_of(body.speed, str(body.service_tier)),
         region=usage.region or body.inference_geo,
         output_tokens=0 if body.max_tokens == 0 else usage.output_tokens,
     )
@@ -211,71 +207,6 @@ def billed(usage: Usage, body: Body) -> Usage:
 def speed_of(speed: str | None, service_tier: str | None) -> str | None:
     """The one of the two that sets the price."""
     return service_tier if speed != "fast" and service_tier in _PRICED_TIERS else speed
-
-
-def streamed_usage(events: Iterable[Any], field: str) -> Usage:
-    """The usage of a response, whole or as a stream's events, where later figures correct earlier ones."""
-    counters: dict[str, Any] = {}
-    facts: dict[str, Any] = {}
-    blocks: list[Any] = []
-    for event in events:
-        if not isinstance(event, dict):
-            continue
-        blocks.append(event.get("content_block"))
-        for holder in (event, *map(event.get, ("message", "response", "metadata", "delta"))):
-            if not isinstance(holder, dict):
-                continue
-            if isinstance(usage := holder.get("usage") or holder.get("usageMetadata"), dict):
-                counters |= {key: value for key, value in usage.items() if value is not None}
-            facts |= {key: holder[key] for key in _FACTS if holder.get(key)}
-    for key in ("content", "output"):
-        blocks += facts[key] if isinstance(facts.get(key), list) else []
-    types = [_inside(block, "type") for block in blocks]
-    tier = facts.get("service_tier") or _inside(facts, "serviceTier", "type")
-    declined_for = [_inside(block, "trigger", "category") for block in blocks if _inside(block, "type") == "fallback"]
-    try:
-        found = msgspec.convert(counters, LoggedUsage, strict=False).normalised(field, tier and str(tier), declined_for)
-    except msgspec.ValidationError as error:
-        raise field_error(error, field) from None
-
-    billable = _inside(facts, "tool_usage", "web_search", "num_requests")
-    if billable is None:  # of OpenAI's calls to its search tool, those that open a page are free
-        actions = [_inside(block, "action", "type") for block in blocks if _inside(block, "type") == "web_search_call"]
-        billable = actions.count("search") + actions.count(None)
-    if (searches := _count(billable)) + (file_searches := types.count("file_search_call")):
-        found = structs.replace(
-            found, server_tools=True, extras=Extras(web_searches=searches, file_searches=file_searches)
-        )
-    is_refusal = facts.get("stop_reason") == "refusal"
-    if (
-        is_refusal
-        and not found.extras
-        and not is_billed(found.output_tokens, _inside(facts, "stop_details", "category"))
-    ):
-        found = structs.replace(found, cost=0.0)
-    return found
-
-
-def server_sent_events(text: str) -> list[Any]:
-    """The events of a stream that can hold usage or an error. A torn one is left out."""
-    events = []
-    for line in text.split("\n"):
-        if line.startswith("data:") and any(word in line for word in ('"usage', '"error"', '"fallback"')):
-            try:
-                events.append(msgspec.json.decode(line[5:]))
-            except (msgspec.DecodeError, RecursionError):
-                continue
-    return events
-
-
-def _inside(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _count(value: object) -> int:
-    return value if isinstance(value, int) and 0 <= value <= MAX_TOKENS else 0
 
 
 def _first(*counts: int | None) -> int | None:

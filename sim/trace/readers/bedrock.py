@@ -13,7 +13,7 @@ from sim.trace.calls import Call, Label, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader, call_id
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, is_chat_model, session_in, without_account
-from sim.trace.readers.common.labels import shareable, stand_in
+from sim.trace.readers.common.labels import stand_in
 from sim.trace.readers.common.nested import as_body, has_turns
 from sim.trace.readers.common.responses import BEDROCK_METRICS, events_in, take_response
 from sim.trace.usage import LoggedUsage, Usage
@@ -84,7 +84,7 @@ class BedrockReader(Reader):
             line=line,
             body=LoggedBody(body if has_turns(body) else None, "input.inputBodyJson"),
             model=self.on_platform("bedrock", without_account(logged.model_id)),
-            session=shareable(metadata.get("sessionid") or metadata.get("session")) or session_in(body),
+            session=metadata.get("sessionid") or metadata.get("session") or session_in(body),
             route=_caller(logged.identity.arn),
             scope=f"{stand_in('account', str(logged.account_id))}/{region}",
             upstream=region,
@@ -103,7 +103,7 @@ def _caller(arn: str) -> Label:
     kind, _, names = arn.rpartition(":")[2].partition("/")
     if kind in ("role", "assumed-role"):
         role = names.partition("/")[0] if kind == "assumed-role" else names
-        return _ACCOUNT.sub(lambda found: stand_in("account", found[0]), str(shareable(f"{kind}/{role}")))
+        return _ACCOUNT.sub(lambda found: stand_in("account", found[0]), f"{kind}/{role}")
     return stand_in("user", arn) if arn else None
 
 

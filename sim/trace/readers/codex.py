@@ -13,7 +13,7 @@ from sim.trace.io.records import Fields
 from sim.trace.io.times import Time
 from sim.trace.readers.base import Context, Reader, is_unique
 from sim.trace.readers.common.counters import Counters
-from sim.trace.readers.common.labels import as_name, shareable
+from sim.trace.readers.common.labels import as_name
 from sim.trace.readers.common.nested import as_object, converted
 from sim.trace.readers.common.responses import UNBILLED_ERRORS
 from sim.trace.usage import OVER_THE_PROMPT, Usage, speed_of
@@ -152,7 +152,7 @@ class CodexReader(Reader):
 
     def _labelled(self, call: Call, event: _Event) -> Call:
         meta = self._meta or _Payload()
-        call.session = shareable(as_name(meta.id)) or self.file_session
+        call.session = as_name(meta.id) or self.file_session
         call.client_version, call.response_id = as_name(meta.cli_version), event.response_id
         # Early versions resumed a session by copying it, with new times.
         is_enough = event.totals and is_unique(as_name(meta.id))

@@ -10,7 +10,6 @@ from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.io.times import Time
 from sim.trace.readers.base import Context, Reader, call_id
-from sim.trace.readers.common.labels import shareable
 from sim.trace.readers.common.nested import Document, Item, faults_at
 from sim.trace.readers.common.responses import UNBILLED_ERRORS
 from sim.trace.usage import LoggedUsage, Usage
@@ -75,7 +74,7 @@ class GeminiCliReader(Reader):
         items = document.items(logged.messages, _Record, "messages")
         items += document.items(logged.update.messages if logged.update else (), _Record, "$set.messages")
         if logged.session_id:
-            self._session = str(shareable(logged.session_id))
+            self._session = str(logged.session_id)
             self._route = "subagent" if logged.kind == "subagent" else "main"
         for item in [*items, Item(logged, line, "")]:
             with faults_at(self.source.name, item.line, item.path):

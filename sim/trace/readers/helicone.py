@@ -12,7 +12,7 @@ from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader, call_id
 from sim.trace.readers.common.counters import Counters
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, Endpoint, endpoint_of, is_chat_model, take_request
-from sim.trace.readers.common.labels import as_name, platform_of, shareable
+from sim.trace.readers.common.labels import as_name, platform_of
 from sim.trace.readers.common.nested import Document, Item, as_body, as_object, faults_at, first_keys, parsed
 from sim.trace.readers.common.responses import events_in, is_failure, take_response
 from sim.units import Name, Tokens
@@ -84,15 +84,15 @@ class HeliconeReader(Reader):
         platform = platform_of(row.provider) or endpoint.platform
         call.model = self.on_platform(platform, call.model or row.request_model or row.model)
         call.served_model = call.served_model or row.response_model
-        call.upstream = call.upstream or (row.provider and str(shareable(row.provider.lower())))
+        call.upstream = call.upstream or (row.provider and row.provider.lower())
         # Its own columns come second: they do not split writes by TTL, and their meaning has changed.
         if call.usage.prompt_tokens is None and not call.failed and (row.prompt_tokens or row.prompt_cache_read_tokens):
             call.usage = _counters(row).usage(
                 "prompt_tokens", call.model, input_has_cache=False, output_has_reasoning=False
             )
         properties = {key.lower(): value for key, value in as_object(row.request_properties or row.properties).items()}
-        call.session = shareable(as_name(properties.get("helicone-session-id"))) or call.session
-        call.route = shareable(as_name(properties.get("helicone-session-name")))
+        call.session = as_name(properties.get("helicone-session-id")) or call.session
+        call.route = as_name(properties.get("helicone-session-name"))
         call.ttft_s, call.answered_s = _seconds(row.time_to_first_token), _seconds(row.delay_ms)
         call.id = call_id(row.request_id, call.time.micros) if row.request_id else 0
         return call

@@ -14,9 +14,9 @@ from sim.trace.io.records import Fields
 from sim.trace.readers.base import Context, Reader, call_id
 from sim.trace.readers.common.conversations import name_conversations
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, without_account
-from sim.trace.readers.common.labels import as_name, host_label, shareable, stand_in, version_in
+from sim.trace.readers.common.labels import as_name, host_label, stand_in, version_in
 from sim.trace.readers.common.nested import as_object
-from sim.trace.readers.common.responses import is_failure, take_response, without_estimate
+from sim.trace.readers.common.responses import is_failure, take_response
 from sim.units import Name, Tokens
 
 _CHAT_CALLS = ("completion", "messages", "responses", "generate_content", "pass_through")
@@ -94,9 +94,9 @@ class LiteLLMReader(Reader):
             line=line,
             body=LoggedBody(_body(logged), ""),
             model=self.on_platform(logged.custom_llm_provider, logged.model and without_account(logged.model)),
-            session=shareable(logged.session_id),
-            route=shareable(logged.model_group) or _key_label(metadata),
-            scope=shareable(logged.model_id),  # deployments can be on different accounts
+            session=logged.session_id,
+            route=logged.model_group or _key_label(metadata),
+            scope=logged.model_id,  # deployments can be on different accounts
             upstream=_deployment(logged),
             client_version=version_in(logged.user_agent or metadata.get("user_agent")),
         )
@@ -104,7 +104,7 @@ class LiteLLMReader(Reader):
         totals = {"prompt_tokens": logged.prompt_tokens or None, "completion_tokens": logged.completion_tokens}
         counters = as_object(metadata.get("usage_object")) or as_object(response.get("usage")) or totals
         # The counters of a failure are LiteLLM's own count of a prompt that was not billed.
-        response = response | {"usage": {} if failed else without_estimate(counters, call.model)}
+        response = response | {"usage": {} if failed else counters}
         take_response(call, [response], "metadata.usage_object", failed)
         if call.served_model == logged.model_group:  # the proxy answers with the name that it was asked for
             call.served_model = None
@@ -139,12 +139,12 @@ def _key_label(metadata: dict[str, Any]) -> Label:
     holders = (as_name(metadata.get(f"user_api_key_{key}")) for key in ("user_id", "user_email"))
     if alias and any(holder and holder.partition("@")[0].lower() in alias.lower() for holder in holders):
         return stand_in("key", alias)
-    return shareable(alias)
+    return alias
 
 
 def _deployment(logged: _Line) -> str | None:
     host = host_label(logged.api_base) if logged.api_base else logged.custom_llm_provider
-    deployment = logged.model_id and f"deployment {str(shareable(logged.model_id))[:36]}"
+    deployment = logged.model_id and f"deployment {logged.model_id[:36]}"
     return ", ".join(filter(None, [host, deployment])) or None
 
 

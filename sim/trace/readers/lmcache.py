@@ -13,7 +13,6 @@ from sim.prompt.blocks import PackedPrompt
 from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader
-from sim.trace.readers.common.labels import shareable
 from sim.trace.usage import Usage
 from sim.units import Name
 
@@ -53,7 +52,7 @@ class LMCacheReader(Reader):
             time=self.precise_time(logged.timestamp, "timestamp"),
             line=line,
             model=logged.model,
-            session=shareable(logged.session_id),
+            session=logged.session_id,
             prompt=_hashed(logged.input.encode(), scale),
             usage=Usage(output_tokens=reply),
         )

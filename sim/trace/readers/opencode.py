@@ -11,7 +11,7 @@ from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader
 from sim.trace.readers.common.counters import Counters
-from sim.trace.readers.common.labels import as_name, shareable
+from sim.trace.readers.common.labels import as_name
 from sim.trace.readers.common.nested import Document, as_object, faults_at, first_keys, in_file, parsed
 from sim.trace.readers.common.responses import NO_USAGE_LOGGED
 from sim.trace.usage import Usage
@@ -127,8 +127,8 @@ class OpenCodeReader(Reader):
                 time=self.time(started, "time.created"),
                 line=line,
                 model=self.on_platform(info.provider, info.model),
-                session=shareable(info.session) or self.file_session,
-                route=shareable(as_name(info.agent or info.mode)),
+                session=info.session or self.file_session,
+                route=as_name(info.agent or info.mode),
                 usage=usage,
                 client_version=self._version,
                 failed=not usage.prompt_tokens,

@@ -13,9 +13,9 @@ from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.io.times import Time
 from sim.trace.readers.base import Reader
-from sim.trace.readers.common.labels import as_name, shareable
+from sim.trace.readers.common.labels import as_name
 from sim.trace.readers.common.nested import as_object, has_turns
-from sim.trace.readers.common.responses import take_response, without_estimate
+from sim.trace.readers.common.responses import take_response
 from sim.units import MICROS, Seconds
 
 _FILE_NAME = re.compile(r"(.+?)-\d{10}\.\d+[\w-]*\.json")  # the model, with __ for /, and the time
@@ -56,10 +56,10 @@ class OpenHandsReader(Reader):
             line=line,
             body=LoggedBody(body if has_turns(body) else None, ""),
             model=asked and asked.removeprefix("litellm_proxy/"),
-            session=shareable(as_name(as_object(body.metadata).get("session_id"))),
+            session=as_name(as_object(body.metadata).get("session_id")),
             answered_s=logged.latency_sec,
         )
-        usage = without_estimate(as_object(response.get("usage")), asked)
+        usage = as_object(response.get("usage"))
         take_response(call, [response | {"usage": usage}], "response.usage", bool(logged.error))
         call.served_model = call.served_model and call.served_model.removeprefix("litellm_proxy/")
         self.identify_by_response(call)

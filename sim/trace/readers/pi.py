@@ -11,7 +11,7 @@ from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Context, Reader
 from sim.trace.readers.common.counters import Counters
-from sim.trace.readers.common.labels import as_name, shareable
+from sim.trace.readers.common.labels import as_name
 from sim.trace.readers.common.nested import converted, first_keys
 from sim.trace.readers.common.responses import NO_USAGE_LOGGED
 from sim.units import Name, Tokens
@@ -66,7 +66,7 @@ class PiReader(Reader):
         entry = _decode(record)
         message = entry.message
         if entry.type == "session":
-            self._session = str(shareable(as_name(entry.id)) or self.file_session)
+            self._session = as_name(entry.id) or self.file_session
         elif entry.type in ("compaction", "branch_summary"):
             self._compacted = True
         elif isinstance(message, _Message) and message.role == "assistant" and message.provider != "openclaw":

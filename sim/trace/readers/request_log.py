@@ -10,7 +10,6 @@ from sim.prompt.bodies.body import Body
 from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader
-from sim.trace.readers.common.labels import shareable
 from sim.trace.readers.common.nested import as_body
 from sim.trace.readers.common.responses import events_in, is_failure, take_response
 from sim.units import Name, Seconds
@@ -56,9 +55,9 @@ class RequestLogReader(Reader):
             line=line,
             body=LoggedBody(body, "request"),
             model=((body.model or body.model_id) if body else None) or logged.model,
-            session=shareable(logged.session),
-            route=shareable(logged.route),
-            scope=shareable(logged.scope),
+            session=logged.session,
+            route=logged.route,
+            scope=logged.scope,
             ttft_s=logged.ttft_s,
             failed=logged.has_failed(),
         )

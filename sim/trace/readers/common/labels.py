@@ -1,16 +1,9 @@
-"""Labels that can go into a report: they tell calls apart, and name no person, account or private machine."""
+"""Labels from the fields of a log: stand-ins for identities, hosts, platforms and versions."""
 
 import functools
 import hashlib
 import re
 
-from sim.trace.calls import Label
-
-_PERSONAL = re.compile(
-    r"(?P<path>(?:^~|(?<!\w)/(?:home|Users|root|tmp|private|mnt|var)|\b[A-Za-z]:)[/\\].*)"
-    r"|(?P<user>(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}|(?<=:user/)\S+)"
-    r"|(?P<account>(?<![\w-])\d{12}(?![\w-])|account_(?:uuid\W{1,4})?[0-9a-f-]{36})"
-)
 _HOST = re.compile(r"(?:\w+://)?(?:[^/@]*@)?([^/?#]*)")
 _PUBLIC_HOST = re.compile(
     r"api\.(anthropic|openai|deepseek|groq)\.com|api\.(x|mistral|fireworks)\.ai|api\.together\.xyz|openrouter\.ai"
@@ -31,16 +24,6 @@ def stand_in(kind: str, private: str) -> str:
     """The same in every process. An account's is too short to be traced back among the 10^12 that there can be."""
     digest = hashlib.blake2s(private.encode(errors="replace"), digest_size=3 if kind == "account" else 6)
     return f"{kind}-{digest.hexdigest()}"
-
-
-def shareable(label: Label) -> Label:
-    """A label that an application chose, with a stand-in for any e-mail address, account number or personal path."""
-    return _without_personal(label) if isinstance(label, str) else label
-
-
-@functools.lru_cache(4096)
-def _without_personal(label: str) -> str:
-    return _PERSONAL.sub(lambda found: stand_in(str(found.lastgroup), found[0]), label)
 
 
 def as_name(value: object) -> str | None:

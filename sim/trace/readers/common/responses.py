@@ -5,15 +5,13 @@ import binascii
 import re
 from typing import Any
 
-from msgspec import structs
-
 from sim._core import json_extent
 from sim.errors import FieldError
 from sim.trace.calls import Call
 from sim.trace.clues import miss_reason_in
-from sim.trace.readers.common.labels import as_name, shareable
+from sim.trace.readers.common.labels import as_name
 from sim.trace.readers.common.nested import parsed
-from sim.trace.usage import server_sent_events, streamed_usage
+from sim.trace.response_usage import server_sent_events, streamed_usage
 
 Event = dict[str, Any]
 
@@ -43,7 +41,7 @@ def events_in(response: object) -> list[Event]:
             return _aws_events(data)
         response = parsed(data)
         if response is None:
-            response = server_sent_events(data.replace(b'"usageMetadata"', b'"usage"').decode(errors="replace"))
+            response = server_sent_events(data.decode(errors="replace"))
     if isinstance(response, dict):
         return [response]
     return [event for event in response if isinstance(event, dict)] if isinstance(response, list) else []
@@ -69,23 +67,16 @@ def _aws_events(data: bytes) -> list[Event]:
 
 def take_response(call: Call, events: list[Event], field: str, failed: bool = False) -> None:
     """Gives the call its usage and clues. One that was billed has not failed, whatever is said. Raises FieldError."""
-    counters: list[Event] = []
-    tier = None
+    has_usage = False
     for event in events:
         failed = failed or shows_failure(event)
         for holder in (event, event.get("message"), event.get("response"), event.get("metadata")):
             if isinstance(holder, dict):
                 _take_clues(call, holder)
-                if usage := _counters_in(holder, field):
-                    counters.append({"usage": usage})
-                tier = _tier_in(holder, usage) or tier
-    if not counters and events and isinstance(metrics := events[-1].get(BEDROCK_METRICS), dict):
-        counters = [{"usage": {name: metrics.get(key) for key, name in _BEDROCK_COUNTS.items()}}]
-    if tier:
-        counters.append({"usage": {"service_tier": tier}})
-    call.usage = streamed_usage(counters, field)
-    if tier == "default" and not call.usage.speed:  # whatever tier the request asked for
-        call.usage = structs.replace(call.usage, speed="standard")
+                has_usage |= bool(_counters_in(holder, field))
+    if not has_usage and events and isinstance(metrics := events[-1].get(BEDROCK_METRICS), dict):
+        events = [*events, {"usage": {name: metrics.get(key) for key, name in _BEDROCK_COUNTS.items()}}]
+    call.usage = streamed_usage(events, field)
     call.failed = failed and not call.usage.prompt_tokens
 
 
@@ -115,7 +106,7 @@ def _take_clues(call: Call, holder: Event) -> None:
     call.served_model = as_name(holder.get("model") or holder.get("modelVersion")) or call.served_model
     call.response_id = call.response_id or as_name(holder.get("id") or holder.get("responseId"))
     if provider := as_name(holder.get("provider")):
-        call.upstream = str(shareable(provider))
+        call.upstream = provider
     if "diagnostics" in holder or "prompt_cache_diagnostics" in holder:
         call.miss_reason = miss_reason_in(holder) or call.miss_reason
 
@@ -125,15 +116,3 @@ def _counters_in(holder: Event, field: str) -> Event:
     if not isinstance(usage, dict):
         raise FieldError(field, "expected an object")
     return usage
-
-
-def _tier_in(holder: Event, usage: Event) -> str | None:
-    tier = usage.get("service_tier") or holder.get("service_tier") or holder.get("serviceTier")
-    tier = tier or usage.get("serviceTier") or usage.get("trafficType")  # Gemini's, and Vertex's
-    name = as_name(tier.get("type") if isinstance(tier, dict) else tier)
-    return name and name.lower().removeprefix("on_demand_")
-
-
-def without_estimate(usage: Event, model: str | None) -> Event:
-    """LiteLLM can add a `cost` of its own, which is not the biller's."""
-    return usage if "openrouter/" in (model or "") else usage | {"cost": None}

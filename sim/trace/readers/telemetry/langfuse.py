@@ -13,7 +13,7 @@ from sim.trace.io.records import Fields
 from sim.trace.readers.base import Context, Reader, call_id
 from sim.trace.readers.common.counters import Counters
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, is_chat_model, without_account
-from sim.trace.readers.common.labels import as_name, shareable
+from sim.trace.readers.common.labels import as_name
 from sim.trace.readers.common.nested import Document, Item, as_object, converted, faults_at, first_keys
 from sim.trace.readers.telemetry.span_tree import SpanTree
 from sim.trace.usage import Usage
@@ -106,7 +106,7 @@ class LangfuseReader(Reader):
             self.notes.count(OTHER_ENDPOINTS, "call")
         elif kind == "GENERATION" or (model and as_object(logged.usagedetails)):
             call = self._call(logged, model and without_account(model), item.line)
-            call.session = shareable(logged.sessionid or session)
+            call.session = logged.sessionid or session
         parent = logged.parentobservationid and (logged.traceid, logged.parentobservationid)
         self._tree.add(
             (logged.traceid, logged.id or (item.line, item.path)), parent, call, logged.name or "", kind in _SUMS
@@ -119,7 +119,7 @@ class LangfuseReader(Reader):
             time=self.time(logged.starttime, "startTime"),
             line=line,
             model=model,
-            route=shareable(logged.promptname or logged.name),
+            route=logged.promptname or logged.name,
             usage=_usage(logged, model),
             client_version=as_name(logged.release),
             id=call_id(logged.traceid, logged.id) if logged.id else 0,

@@ -9,7 +9,7 @@ from sim.trace.io.records import Fields
 from sim.trace.readers.base import Context, Reader
 from sim.trace.readers.common.counters import Counters
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, without_account
-from sim.trace.readers.common.labels import as_name, host_label, host_of, platform_of, shareable
+from sim.trace.readers.common.labels import as_name, host_label, host_of, platform_of
 from sim.trace.readers.common.nested import faults_at
 from sim.trace.readers.telemetry import gen_ai
 from sim.trace.readers.telemetry.claude_code_events import ClaudeCodeEvents, event_of
@@ -94,8 +94,8 @@ class OpenTelemetryReader(Reader):
             model=self.on_platform(provider, model and without_account(model)),
             served_model=gen_ai.name_of("served_model", attributes),
             response_id=gen_ai.name_of("response_id", attributes),
-            session=shareable(gen_ai.name_of("session", attributes)),
-            route=shareable(gen_ai.name_of("route", attributes)),
+            session=gen_ai.name_of("session", attributes),
+            route=gen_ai.name_of("route", attributes),
             upstream=host and host_label(host),
             client_version=as_name(signal.resource.get("service.version")),
             ttft_s=gen_ai.first_token_s(attributes),
