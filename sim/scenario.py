@@ -112,6 +112,52 @@ class Logs(Settings, frozen=True):
     seed: int = 0
 
 
+class ColumnNames(Settings, frozen=True):
+    """The header that a table has for each of these. docs/tables.md says what they mean."""
+
+    time: str | None = None
+    end_time: str | None = None
+    model: str | None = None
+    session: str | None = None
+    route: str | None = None
+    scope: str | None = None
+    id: str | None = None
+    input_tokens: str | None = None
+    uncached_input_tokens: str | None = None
+    prompt_tokens: str | None = None
+    cache_read_input_tokens: str | None = None
+    cached_tokens: str | None = None
+    cache_creation_input_tokens: str | None = None
+    cache_write_5m_tokens: str | None = None
+    cache_write_1h_tokens: str | None = None
+    output_tokens: str | None = None
+    web_searches: str | None = None
+    requests: str | None = None
+    cost: str | None = None
+    ttft_s: str | None = None
+    ttft_ms: str | None = None
+    service_tier: str | None = None
+    speed: str | None = None
+    batch: str | None = None
+    inference_geo: str | None = None
+    context_window: str | None = None
+    upstream: str | None = None
+    client_version: str | None = None
+    status: str | None = None
+    error: str | None = None
+
+    def given(self) -> dict[str, str]:
+        return {column: header for column, header in structs.asdict(self).items() if header}
+
+
+class Tables(Settings, frozen=True):
+    """What a table does not say of itself. None is to be told from its rows."""
+
+    input_includes_cache: bool | None = None
+    time_unit: Literal["s", "ms", "days"] | None = None
+    rows: Literal["calls", "totals"] | None = None
+
+
 class Price(Settings, frozen=True):
     """Dollars per million tokens."""
 
@@ -130,6 +176,8 @@ class Scenario(Settings, frozen=True):
     cache: Cache = field(default_factory=Cache)
     latency: Latency = field(default_factory=Latency)
     logs: Logs = field(default_factory=Logs)
+    columns: ColumnNames = field(default_factory=ColumnNames)
+    tables: Tables = field(default_factory=Tables)
     fleet: Fleet = field(default_factory=Fleet)
     prices: dict[str, Price] = {}
     gpu_prices: dict[str, Dollars] = {}
@@ -140,7 +188,8 @@ class Scenario(Settings, frozen=True):
 
     def reading(self) -> tuple[object, ...]:
         """The settings that are compiled into a trace when it is read."""
-        return self.model, self.rules, self.aliases, self.logs.start_spread, self.logs.seed, self.client.normalize
+        of_logs = (self.logs.start_spread, self.logs.seed, self.columns, self.tables)
+        return self.model, self.rules, self.aliases, self.client.normalize, *of_logs
 
     @classmethod
     def load(

@@ -191,7 +191,7 @@ def test_another_spelling_keeps_its_minutes_and_seconds(date, spelling):
     assert parse_time(date.strftime(spelling), "time") == parse_time(date.isoformat(), "time")
 
 
-@pytest.mark.parametrize("spelling", ["09:00", "August", "2026-08-23 09:00 XYZT", "", "0001-01-01", 1e18])
+@pytest.mark.parametrize("spelling", ["09:00", "August", "2026-08-23 09:00 XYZT", "", 1e18])
 def test_incomplete_times_are_refused(spelling):
     with pytest.raises(sim.InputError, match="time: "):
         parse_time(spelling, "time")

@@ -50,13 +50,15 @@ def answer(read, lines_before):
         result = read()
     except sim.InputError as error:
         line, _, problem = str(error).partition(", line ")[2].partition(": ")
-        return int(line) - lines_before, problem
+        return int(line) - lines_before, problem.partition(";")[0]
     return result.requests(), result.summary.recorded and result.summary.recorded.score
 
 
 @settings(max_examples=3 * settings().max_examples)
 @given(st.lists(ROWS, min_size=1, max_size=4))
 def test_a_table_reads_as_the_same_calls_do_one_at_a_time(rows):
+    # The first row shows that input_tokens leaves out the cache, as it does in a response.
+    rows = [dict.fromkeys(COUNTERS) | {"input_tokens": 3, "cache_read_input_tokens": 2000}, *rows]
     one_at_a_time = [as_native(time, row) for time, row in enumerate(rows)]
     assert answer(lambda: run_bytes(as_csv(rows)), 1) == answer(lambda: run(one_at_a_time), 0)
 

@@ -17,10 +17,12 @@ from sim.cli.options import (
     Traces,
     progress_bar,
 )
+from sim.errors import InputError
 
 if TYPE_CHECKING:
     from sim.studies.run.fleet import FleetRun
     from sim.studies.run.hosted import HostedRun
+    from sim.studies.run.totals import TotalsRun
 
 
 def run(
@@ -58,15 +60,38 @@ def run(
     check_outputs(report=report, out=requests, traces=traces, settings=[config], scenario=scenario)
     with progress_bar() as progress:
         result = sim.run(traces, scenario, scheduler=scheduler, progress=progress)
+    hit_rate = _hit_rate(result) if least_hit_rate else 0.0
+    if hit_rate is None:
+        raise InputError("--fail-under-hit-rate: this log has no cache counters, so its hit rate is not known")
     if requests:
         write_table(result.requests(), requests)
     # Casts, since `isinstance` would import the kind of run that was not needed.
-    if result.trace.on_engine:
+    if not hasattr(result, "trace"):
+        _show_totals(result, as_json, report)
+    elif result.trace.on_engine:
         _show_fleet_run(cast("FleetRun", result), as_json, report)
     else:
         _show_hosted_run(cast("HostedRun", result), as_json, report)
-    if result.summary.hit_rate < least_hit_rate:
-        raise CheckFailedError(f"the hit rate is {result.summary.hit_rate:.2%}, under {least_hit_rate:.2%}")
+    if hit_rate < least_hit_rate:
+        raise CheckFailedError(f"the hit rate is {hit_rate:.2%}, under {least_hit_rate:.2%}")
+
+
+def _hit_rate(result: "HostedRun | FleetRun | TotalsRun") -> float | None:
+    """None if the log cannot tell."""
+    from sim.trace.sizes_only import has_sizes_only
+
+    if hasattr(result, "trace") and not result.trace.on_engine and has_sizes_only(result.trace):
+        return None
+    return result.summary.hit_rate
+
+
+def _show_totals(result: "TotalsRun", as_json: bool, report: Path | None) -> None:
+    from sim.cli.output import save_report, show
+    from sim.report.views import totals_run as view
+
+    if report:
+        save_report(view.page(result.summary), view.charts(result.summary), report)
+    show(result.summary, view.page, as_json)
 
 
 def _show_hosted_run(result: "HostedRun", as_json: bool, report: Path | None) -> None:

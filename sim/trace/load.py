@@ -1,20 +1,22 @@
 """Reads files and folders into one Trace, recognising each file's format from its content."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 
 from msgspec import structs
 
-from sim.errors import InputError
+from sim.errors import InputError, shown
 from sim.progress import Progress, silent
 from sim.rules import ENGINES
 from sim.scenario import Scenario
 from sim.trace.builder import Builder
-from sim.trace.calls import CallBatch, Conversation
 from sim.trace.io.sources import PathLike, Source, find_sources
 from sim.trace.notes import Notes
-from sim.trace.reading import Reading
+from sim.trace.reading import Batch, Reading
+from sim.trace.recognition import HOW_TO_NAME_COLUMNS
+from sim.trace.sizes_only import has_sizes_only, note_sizes_only
+from sim.trace.totals import BucketBatch, UsageTotals, dated_by_day, gather_totals
 from sim.trace.trace import Trace
 
 Traces = Trace | PathLike | Iterable[PathLike]
@@ -25,13 +27,30 @@ def read_trace(
     scenario: Scenario | None = None,
     progress: Progress = silent,
     scheduler: str | None = None,
+    sizes: Mapping[str, int] | None = None,
 ) -> Trace:
     """Compile files, folders or `-` (standard input) under a scenario's model and rules. Raises InputError.
 
-    With the address of a Dask `scheduler`, its workers read the files.
+    With the address of a Dask `scheduler`, its workers read the files. To read a log again as it was before it grew,
+    give the `sizes` that its files had.
     """
+    traffic = read_traffic(paths, scenario, progress, scheduler, sizes)
+    if isinstance(traffic, UsageTotals):
+        raise traffic.refusal("this command")
+    return traffic
+
+
+def read_traffic(
+    paths: PathLike | Iterable[PathLike],
+    scenario: Scenario | None = None,
+    progress: Progress = silent,
+    scheduler: str | None = None,
+    sizes: Mapping[str, int] | None = None,
+) -> Trace | UsageTotals:
+    """The same, or totals if the files hold nothing that can be replayed."""
     paths = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    scenario, sources, notes = scenario or Scenario(), find_sources(paths), Notes()
+    scenario, sources, notes = scenario or Scenario(), find_sources(paths, sizes), Notes()
+    notes.file_sizes = {source.name: source.size for source in sources}
     builder = Builder(scenario, [source.name for source in sources])
     if scheduler:
         from sim.trace.on_cluster import read_on_cluster
@@ -39,14 +58,27 @@ def read_trace(
         batches = read_on_cluster(sources, scenario, notes, scheduler, progress)
     else:
         batches = _read_here(sources, scenario, notes, progress)
+    totals = []
     for batch in batches:
-        builder.add(batch)
+        if isinstance(batch, BucketBatch):
+            totals.append(batch)
+        else:
+            builder.add(batch)
+    if len(builder):
+        notes.files_of_totals = list(dict.fromkeys(sources[batch.buckets.file[0]].name for batch in totals))
     notes.end_reading()
+    for column, header in scenario.columns.given().items():
+        if column not in notes.named_columns:
+            raise InputError(f"columns.{column}: no table that was read has a column called {shown(header)}")
     if not len(builder):
-        raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *notes.sentences()]))
+        if gathered := gather_totals(totals, notes):
+            return gathered
+        hint = [HOW_TO_NAME_COLUMNS] if notes.unknown_files else []
+        raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *notes.sentences(), *hint]))
     if scenario.client.normalize and not notes.files_with_bodies:
         raise InputError("client.normalize works on the text of request bodies, and this trace has none")
-    return builder.finish(notes)
+    trace = builder.finish(notes)
+    return dated_by_day(trace) or note_sizes_only(trace)
 
 
 def as_trace(
@@ -58,7 +90,9 @@ def as_trace(
         return read_trace(traffic, scenario, progress, scheduler), scenario
     scenario = scenario or traffic.read_under
     if scenario.reading() != traffic.read_under.reading():
-        raise InputError("the trace was read under another model, rules, aliases, seed or normalization; read it again")
+        raise InputError(
+            "the trace was read under another model, rules, aliases, seed, columns or normalization; read it again"
+        )
     return traffic, scenario
 
 
@@ -70,6 +104,11 @@ def on_api(
     if trace.on_engine:
         raise InputError(
             "this study is of a hosted API's bill. For a fleet, sim run gives the causes and sim plan the cure"
+        )
+    if has_sizes_only(trace):
+        raise InputError(
+            "this log has only the sizes of its prompts, so nothing can be known of how they cache. "
+            "Log each call's cache counters, or its request body"
         )
     return trace, scenario
 
@@ -87,9 +126,7 @@ def on_engine(
     return as_trace(traffic, scenario, progress, scheduler)
 
 
-def _read_here(
-    sources: list[Source], scenario: Scenario, notes: Notes, progress: Progress
-) -> Iterator[CallBatch | Conversation]:
+def _read_here(sources: list[Source], scenario: Scenario, notes: Notes, progress: Progress) -> Iterator[Batch]:
     starts = [0, *accumulate(source.size for source in sources)]
     reading = Reading(scenario, lambda source, offset: progress("Reading", starts[source.number] + offset, starts[-1]))
     yield from reading.batches(sources)

@@ -8,10 +8,9 @@ from typing import NamedTuple
 from sim.executor import cluster
 from sim.progress import Progress
 from sim.scenario import Scenario
-from sim.trace.calls import CallBatch, Conversation
 from sim.trace.io.sources import Source
 from sim.trace.notes import Notes
-from sim.trace.reading import Reading
+from sim.trace.reading import Batch, Reading
 
 # A task costs a few milliseconds, so small files go together.
 _TASK_BYTES, _TASK_FILES = 16 << 20, 500
@@ -24,13 +23,13 @@ class _Task(NamedTuple):
 
 
 class _Read(NamedTuple):
-    batches: list[CallBatch | Conversation]
+    batches: list[Batch]
     notes: Notes
 
 
 def read_on_cluster(
     sources: list[Source], scenario: Scenario, notes: Notes, scheduler: str, progress: Progress
-) -> Iterator[CallBatch | Conversation]:
+) -> Iterator[Batch]:
     """In the order of the files. Those that a worker does not see as they are here are read here. Raises InputError."""
     tasks = [_Task(group, list(map(_version, group)), scenario) for group in _grouped(sources)]
     with cluster(scheduler, progress) as imap:

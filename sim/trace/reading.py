@@ -3,17 +3,21 @@
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 
 from sim.errors import InputError
 from sim.scenario import Scenario
 from sim.trace.calls import Call, CallBatch, Conversation, batch_of
 from sim.trace.hashing import Hashing
-from sim.trace.io.sources import Source, open_source
+from sim.trace.io.sources import DamagedError, Opened, Source, open_source
 from sim.trace.notes import Notes
 from sim.trace.readers.base import Context, Yielded
-from sim.trace.recognition import NotATraceError, OnBody, read_file
+from sim.trace.recognition import BrokenJsonError, NotATraceError, OnBody, has_keys_of_a_trace, read_file
+from sim.trace.totals import BucketBatch
 
 _BATCH_CALLS, _BATCH_BYTES = 4096, 1 << 20  # the second is of their blocks
+
+Batch = CallBatch | Conversation | BucketBatch
 
 
 class Reading:
@@ -27,7 +31,7 @@ class Reading:
         self._on_progress = on_progress
         self.hashing = Hashing(scenario, self.catalog, self.notes)
 
-    def batches(self, sources: Iterable[Source]) -> Iterator[CallBatch | Conversation]:
+    def batches(self, sources: Iterable[Source]) -> Iterator[Batch]:
         """Every call of these files, in their order."""
         held: list[Call] = []
         held_bytes = 0
@@ -52,12 +56,27 @@ class Reading:
         """What the reader of this file's format yields. Each body is handed to `on_body`, and then let go."""
         with open_source(source, lambda offset: self._on_progress(source, offset)) as opened:
             context = Context(source, self._scenario, self.catalog, self.notes)
-            try:
-                yield from read_file(opened, context, on_body)
-            except NotATraceError:
-                if not source.in_folder:
-                    raise
-                self.notes.unknown_files.append(source.name)
+            found = read_file(opened, context, on_body)
+            if source.in_folder:
+                yield from self._first_if_a_trace(found, opened)
+            yield from found
+
+    def _first_if_a_trace(self, found: Iterator[Yielded], opened: Opened) -> list[Yielded]:
+        """A folder can hold anything. A fault before a file's first call stops the run only if it is a trace."""
+        start, unused_fields = opened.first_bytes(), set(self.notes.unused_fields)
+        is_opaque = opened.is_parquet() or bool(self._scenario.columns.given())
+        try:
+            return list(islice(found, 1))
+        except DamagedError:
+            raise
+        except (InputError, UnicodeError) as error:
+            has_keys = has_keys_of_a_trace(start.decode(opened.encoding, "replace"))
+            if not isinstance(error, NotATraceError) and (has_keys or is_opaque):
+                raise
+            is_damaged = has_keys and isinstance(error, BrokenJsonError)
+            (self.notes.damaged_files if is_damaged else self.notes.unknown_files).append(opened.name)
+            self.notes.unused_fields = unused_fields
+            return []
 
     def _can_be_replayed(self, call: Call) -> bool:
         if call.prompt or call.usage.prompt_tokens is not None or call.failed:

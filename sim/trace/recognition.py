@@ -1,35 +1,65 @@
 """Finds the reader of a file from its content, and hands it the records."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import chain, islice
+
+from msgspec import DecodeError
 
 from sim.errors import InputError
 from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import Record, Records
-from sim.trace.io.sources import Opened
+from sim.trace.io.sources import DamagedError, Opened
 from sim.trace.io.tables import Rows, table_in
 from sim.trace.readers import READERS
 from sim.trace.readers.base import Context, Reader, Yielded
-from sim.trace.readers.tables.usage_table import UsageTableReader, column_of, is_header
-from sim.units import counted, some
+from sim.trace.readers.tables.exports import has_named_columns, layout_of, may_be_used
+from sim.trace.readers.tables.layout import USAGE_TABLE, is_essential
+from sim.trace.readers.tables.usage_table import UsageTableReader
 
 _RECOGNISE_WITHIN = 200  # records
 
 OnBody = Callable[[Call, LoggedBody], None]
+
+HOW_TO_NAME_COLUMNS = (
+    "For any other table of token counts, name its columns, as in --set columns.time=HEADER "
+    "--set columns.input_tokens=HEADER (docs/tables.md lists them)."
+)
+# Every format has one of these near its start, and few other files do.
+_KEYS_OF_A_TRACE = (
+    r"(input|output|prompt|completion|cached|context|request)[ _.]?token|tokens_prompt|cache.?(read|write|c[or])"
+    r'|"(tokens|role|usage|hash_ids|parentUuid|session_meta|ModelInvocationLog|usageDetails)"|gen_ai\.'
+)
 
 
 class NotATraceError(InputError):
     pass
 
 
+class BrokenJsonError(NotATraceError):
+    """No record could be decoded, so the format is not known."""
+
+
+def has_keys_of_a_trace(text: str) -> bool:
+    return bool(re.search(_KEYS_OF_A_TRACE, text, re.IGNORECASE))
+
+
 def read_file(opened: Opened, context: Context, on_body: OnBody) -> Iterator[Yielded]:
     """Each body is handed to `on_body`, and then let go. Raises InputError."""
-    table = table_in(opened, _heads_a_table, column_of)
-    return _from_table(table, context, on_body) if table else _from_json(opened, context, on_body)
+    named = context.scenario.columns
 
+    def heads_a_table(names: list[str]) -> bool:
+        return layout_of(names, named) is not None or "@message" in names  # the second is an export from CloudWatch
 
-def _heads_a_table(names: list[str]) -> bool:
-    return is_header(names) or "@message" in names  # the second is an export from CloudWatch
+    def on_torn(line: int) -> None:
+        context.notes.skip_lines(context.source.name, [line], "torn")
+
+    # Parquet is read only where it is used. In CSV, a header that matters must not be there twice.
+    is_used = partial(may_be_used, named=named) if opened.is_parquet() else is_essential
+    table = table_in(opened, heads_a_table, is_used, on_torn)
+    yield from _from_table(table, context, on_body) if table else _from_json(opened, context, on_body)
 
 
 def _from_table(table: Iterator[Rows], context: Context, on_body: OnBody) -> Iterator[Yielded]:
@@ -37,9 +67,11 @@ def _from_table(table: Iterator[Rows], context: Context, on_body: OnBody) -> Ite
     if first is None:
         return
     records, table = Records(context.source.name), chain([first], table)
-    reader, _ = _recognise(records, first.as_json(), context)
+    is_an_export = layout_of(first.names, context.scenario.columns) not in (None, USAGE_TABLE)
+    found = None if is_an_export else _recognise(records, first.as_json(), context)
+    reader = found[0] if found else UsageTableReader(context)
     if isinstance(reader, UsageTableReader):
-        yield from map(reader.read_rows, table)
+        yield from chain.from_iterable(map(reader.read_rows, table))
     else:
         yield from _read(records, chain.from_iterable(rows.as_json() for rows in table), reader, context, on_body)
 
@@ -47,26 +79,42 @@ def _from_table(table: Iterator[Rows], context: Context, on_body: OnBody) -> Ite
 def _from_json(opened: Opened, context: Context, on_body: OnBody) -> Iterator[Yielded]:
     records = Records(context.source.name)
     stream = records.cut(opened)
-    first = next(stream, None)
-    if first is None:
+    if not (found := _recognise(records, stream, context)):
         return
-    reader, head = _recognise(records, chain([first], stream), context)
+    reader, head = found
     records.offer_lines_to(reader.take_plain_lines)
     yield from _read(records, chain(head, stream), reader, context, on_body)
 
 
-def _recognise(records: Records, stream: Iterator[Record], context: Context) -> tuple[Reader, list[Record]]:
-    """A reader for the first record that any recognises, and the records that were taken to find it."""
-    head = []
-    for record in islice(stream, _RECOGNISE_WITHIN):
-        head.append(record)
-        for fields in records.fields(record):
-            for reader in READERS:
-                if reader.recognises(fields):
-                    return reader(context), head
-    known = ", ".join(reader.name for reader in READERS)
-    what = "not a known trace format" if records.fields(head[0]) else "not JSON or a usage table"
-    raise NotATraceError(f"{context.source.name}, line {head[0].line}: {what}; sim reads: {known}")
+def _recognise(records: Records, stream: Iterator[Record], context: Context) -> tuple[Reader, list[Record]] | None:
+    """A reader for the first record that any recognises, and the records that were taken to find it.
+
+    None if there are no records.
+    """
+    head, has_objects, named = [], False, context.scenario.columns
+    try:
+        for record in islice(stream, _RECOGNISE_WITHIN):
+            head.append(record)
+            for fields in records.fields(record):
+                has_objects = True
+                if has_named_columns(fields, named):
+                    return UsageTableReader(context), head
+                for reader in READERS:
+                    with suppress(DecodeError, UnicodeDecodeError):  # `fields` has decoded only one level
+                        if reader.recognises(fields):
+                            return reader(context), head
+    except DamagedError:
+        raise
+    except InputError as error:
+        raise BrokenJsonError(str(error)) from None
+    if not head:
+        return None
+    what = "not a known trace format" if has_objects else "not JSON or a usage table"
+    is_broken = not has_objects and head[0].json.lstrip().startswith(b"{")
+    raise (BrokenJsonError if is_broken else NotATraceError)(
+        f"{context.source.name}, line {head[0].line}: {what}; sim reads: "
+        f"{', '.join(reader.name for reader in READERS)}. {HOW_TO_NAME_COLUMNS}"
+    )
 
 
 def _read(
@@ -88,9 +136,5 @@ def _read(
 
     yield from records.decoded(stream, read, reader.ready)
     yield from map(settled, reader.finish())
-    if skipped := records.skipped:
-        name, lines = context.source.name, "lines" if len(skipped) > 1 else "line"
-        context.notes.skipped_lines[name] = skipped
-        context.notes.assume(
-            f"Skipped {counted(len(skipped), 'line')} of {name} as torn or not JSON: {lines} {some(skipped, 20)}."
-        )
+    if records.skipped:
+        context.notes.skip_lines(context.source.name, records.skipped, "torn or not JSON")

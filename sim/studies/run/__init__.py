@@ -4,18 +4,29 @@ from typing import TYPE_CHECKING
 
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
-from sim.trace.load import Traces, as_trace
+from sim.trace.load import Traces, as_trace, read_traffic
+from sim.trace.totals import UsageTotals
+from sim.trace.trace import Trace
 
 if TYPE_CHECKING:
     from sim.studies.run.fleet import FleetRun
     from sim.studies.run.hosted import HostedRun
+    from sim.studies.run.totals import TotalsRun
 
 
 def run(
     traffic: Traces, scenario: Scenario | None = None, progress: Progress = silent, scheduler: str | None = None
-) -> "HostedRun | FleetRun":
-    """Replay a Trace, or the files that make one, on a hosted cache or on a fleet. Raises InputError."""
-    trace, scenario = as_trace(traffic, scenario, progress, scheduler)
+) -> "HostedRun | FleetRun | TotalsRun":
+    """Replay a Trace, or the files that make one, on a hosted cache or on a fleet. Raises InputError.
+
+    Files of daily or hourly totals are billed, and not replayed.
+    """
+    found = traffic if isinstance(traffic, Trace) else read_traffic(traffic, scenario, progress, scheduler)
+    if isinstance(found, UsageTotals):
+        from sim.studies.run.totals import run_totals
+
+        return run_totals(found, scenario or Scenario())
+    trace, scenario = as_trace(found, scenario, progress, scheduler)
     if trace.on_engine:
         from sim.studies.run.fleet import run_fleet
 

@@ -15,13 +15,13 @@ _WHOLE = re.compile(r"([1-9]\d{0,2}(?:[,.'\N{RIGHT SINGLE QUOTATION MARK}\s]\d{3
 _PLAIN_COUNTS = re.compile(r"[0-9]{1,8}+(?:,[0-9]{1,8}+)*+")  # eight digits are below MAX_TOKENS
 
 
-def as_count(cell: object, header: str) -> int:
+def as_count(cell: object, header: str, most: int = MAX_TOKENS) -> int:
     text = str(cell)[:100]
     if re.fullmatch(r"\d(\.\d+)?[eE]\+?\d\d?", text):  # R writes 100000 as 1e+05
         text = f"{(cell := float(text)):.0f}"
     whole = _WHOLE.fullmatch(text)
-    if not whole or (isinstance(cell, float) and cell % 1) or (count := int(re.sub(r"\D", "", whole[1]))) > MAX_TOKENS:
-        raise FieldError(header, f"expected a whole number of tokens up to {MAX_TOKENS:,}, got {shown(cell)}")
+    if not whole or (isinstance(cell, float) and cell % 1) or (count := int(re.sub(r"\D", "", whole[1]))) > most:
+        raise FieldError(header, f"expected a whole number of tokens up to {most:,}, got {shown(cell)}")
     return count
 
 
@@ -42,3 +42,14 @@ def as_seconds(text: str, header: str) -> float:
     if not spelled or (seconds := float(text.replace(",", "."))) > 1e7:
         raise FieldError(header, f"expected seconds, got {shown(text)}")
     return seconds
+
+
+def as_dollars(text: str, header: str) -> float:
+    amount = text[:100].replace("$", "").strip()
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", amount):
+        raise FieldError(header, f"the comma of {shown(text)} could mark thousands or decimals; write it with a point")
+    if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d*", amount):
+        amount = amount.replace(",", "")
+    if not re.fullmatch(r"\d*[.,]?\d+([eE][-+]?\d{1,2})?", amount) or float(amount.replace(",", ".")) > 1e9:
+        raise FieldError(header, f"expected dollars, got {shown(text)}")
+    return float(amount.replace(",", "."))

@@ -4,8 +4,9 @@ import codecs
 import io
 import json
 import os
+import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,12 +29,15 @@ class Source:
     path: str  # `-` is standard input
     name: str  # as the user gave it
     number: int  # among those that are read together
-    size: int
+    size: int  # when it was found. It is read no further, since a log may be growing. 0 for a pipe
     in_folder: bool = False  # found, not named, so it need not be a trace
 
 
-def find_sources(paths: Iterable[PathLike]) -> list[Source]:
-    """Each file once, in the order given, and folders in order of name. Hidden files are left out."""
+def find_sources(paths: Iterable[PathLike], sizes: Mapping[str, int] | None = None) -> list[Source]:
+    """Each file once, in the order given, and folders in order of name. Hidden files are left out.
+
+    `sizes` are those that files had when they were read before, by name.
+    """
     found: dict[str, Source] = {}
     try:
         for path in (os.fspath(path) for path in paths):
@@ -42,12 +46,16 @@ def find_sources(paths: Iterable[PathLike]) -> list[Source]:
                 continue
             in_folder = os.path.isdir(path)
             for file in _files_under(path, set()) if in_folder else [path]:
-                found.setdefault(
-                    os.path.realpath(file), Source(file, file, len(found), os.path.getsize(file), in_folder)
-                )
+                size = (sizes or {}).get(file) or _size_of(file)
+                found.setdefault(os.path.realpath(file), Source(file, file, len(found), size, in_folder))
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from None
     return list(found.values())
+
+
+def _size_of(path: str) -> int:
+    status = os.stat(path)
+    return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
 
 def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
@@ -59,6 +67,24 @@ def _files_under(folder: str, seen: set[str]) -> Iterator[str]:
             yield str(path)
         elif path.is_dir() and os.path.realpath(path) not in seen:
             yield from _files_under(str(path), seen)
+
+
+class _Start(io.FileIO):
+    """The first `size` bytes of a file."""
+
+    def __init__(self, path: str, size: int) -> None:
+        super().__init__(path)
+        self._size = size
+
+    def readinto(self, buffer: Any) -> int | None:
+        return super().readinto(memoryview(buffer)[: max(self._size - self.tell(), 0)])
+
+    def readall(self) -> bytes:
+        return io.RawIOBase.readall(self)  # which goes through `readinto`
+
+
+class DamagedError(InputError):
+    """A compressed or Parquet file that cannot be unpacked, so there is no telling what it held."""
 
 
 class _Decompressed(io.RawIOBase):
@@ -80,7 +106,7 @@ class _Decompressed(io.RawIOBase):
         except MemoryError:
             raise
         except Exception as error:  # each decompressor has error types of its own
-            raise InputError(f"{self._name}: damaged or cut short: {error}") from None
+            raise DamagedError(f"{self._name}: damaged or cut short: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -94,10 +120,14 @@ class Opened:
     def is_parquet(self) -> bool:
         return self.plain.peek()[:4] == b"PAR1"
 
+    def first_bytes(self) -> bytes:
+        """Without reading past them."""
+        return self.plain.peek()[:_HEAD_BYTES]
+
     def head(self) -> TextIO:
-        """The start of the text, without reading past it."""
+        """The same as text."""
         decoder = codecs.getincrementaldecoder(self.encoding)("surrogateescape")
-        return io.StringIO(decoder.decode(self.plain.peek()[:_HEAD_BYTES]), newline=None)
+        return io.StringIO(decoder.decode(self.first_bytes()), newline=None)
 
     def text(self) -> TextIO:
         return io.TextIOWrapper(self.plain, self.encoding, errors="surrogateescape")
@@ -116,12 +146,17 @@ class Opened:
 @contextmanager
 def open_source(source: Source, on_progress: Callable[[int], None] = lambda offset: None) -> Iterator[Opened]:
     """Errors in reading it become InputError."""
-    is_input = source.path == "-"
     try:
-        with open(sys.stdin.fileno() if is_input else source.path, "rb", closefd=not is_input) as file:
+        with _open(source) as file:
             plain = io.BufferedReader(_Decompressed(source.name, file, on_progress), _CHUNK_BYTES)
             yield Opened(source.name, plain, json.detect_encoding(plain.peek()[:4]))
     except OSError as error:
         raise InputError(f"{source.name}: {error.strerror}") from None
     except UnicodeError as error:
         raise InputError(f"{source.name}: not text: {error}") from None
+
+
+def _open(source: Source) -> IO[bytes]:
+    if source.path == "-":
+        return open(sys.stdin.fileno(), "rb", closefd=False)
+    return io.BufferedReader(_Start(source.path, source.size)) if source.size else open(source.path, "rb")

@@ -10,7 +10,7 @@ import msgspec
 
 from sim.errors import InputError, shown
 from sim.trace.io.records import Record
-from sim.trace.io.sources import Opened
+from sim.trace.io.sources import DamagedError, Opened
 
 MAX_ROW_CHARACTERS = 1 << 20
 BATCH_ROWS = 8192
@@ -36,6 +36,10 @@ class Rows(NamedTuple):
         parts = (slice(middle), slice(middle, None))
         return [Rows(self.names, [cells[part] for cells in self.columns], self.lines[part]) for part in parts]
 
+    def take(self, rows: Sequence[int]) -> "Rows":
+        columns = [[cells[row] for row in rows] for cells in self.columns]
+        return Rows(self.names, columns, [self.lines[row] for row in rows])
+
     def as_dicts(self) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each row, with its line."""
         for line, *cells in zip(self.lines, *self.columns, strict=True):
@@ -53,11 +57,14 @@ class _Header(NamedTuple):
 
 
 def table_in(
-    opened: Opened, is_header: Callable[[list[str]], bool], is_used: Callable[[str], object]
+    opened: Opened,
+    is_header: Callable[[list[str]], bool],
+    is_used: Callable[[str], object],
+    on_torn: Callable[[int], None] | None = None,
 ) -> Iterator[Rows] | None:
     """The rows that are not blank, or None if the file is neither Parquet nor has a line that `is_header` accepts.
 
-    Reading them raises InputError.
+    Reading them raises InputError. Given `on_torn`, a last row that is cut short is skipped, and it hears of the line.
     """
     if opened.is_parquet():
         return _parquet_rows(opened, is_used)
@@ -66,7 +73,7 @@ def table_in(
         return None
     if repeated := [name for name, count in Counter(header.names).items() if count > 1 and is_used(name)]:
         raise InputError(f"{opened.name}, line {header.line}: two columns are called {shown(repeated[0])}")
-    return _csv_rows(opened, header)
+    return _csv_rows(opened, header, on_torn)
 
 
 def _find_header(head: TextIO, is_header: Callable[[list[str]], bool]) -> _Header | None:
@@ -84,14 +91,15 @@ def _find_header(head: TextIO, is_header: Callable[[list[str]], bool]) -> _Heade
     return None
 
 
-def _csv_rows(opened: Opened, header: _Header) -> Iterator[Rows]:
-    names, text, characters = header.names, opened.text(), 0
+def _csv_rows(opened: Opened, header: _Header, on_torn: Callable[[int], None] | None) -> Iterator[Rows]:
+    names, text, characters, line_text = header.names, opened.text(), 0, ""
     for _ in range(header.line):
         text.readline()
 
     def checked_lines() -> Iterator[str]:
-        nonlocal characters
+        nonlocal characters, line_text
         while line := text.readline(MAX_ROW_CHARACTERS + 1):
+            line_text = line
             if len(line) > MAX_ROW_CHARACTERS:
                 raise csv.Error(f"a row is at most {MAX_ROW_CHARACTERS >> 20} MiB")
             if not line.isascii() and line.encode(errors="ignore").decode() != line:
@@ -115,11 +123,23 @@ def _csv_rows(opened: Opened, header: _Header) -> Iterator[Rows]:
                 yield Rows(names, list(zip(*rows, strict=True)), lines)
                 rows, lines, characters = [], [], 0
     except csv.Error as error:
-        fault = InputError(f"{opened.name}, line {line}: {error}")
+        # A quote that was opened further up would swallow every row after it.
+        is_one_line = header.line + reader.line_num <= line
+        if on_torn and is_one_line and _is_cut_short(line_text, header) and not text.read(_TITLE_CHARACTERS).strip():
+            on_torn(line)
+        else:
+            fault = InputError(f"{opened.name}, line {line}: {error}")
     if rows:  # first, as one of them may be wrong too
         yield Rows(names, list(zip(*rows, strict=True)), lines)
     if fault:
         raise fault
+
+
+def _is_cut_short(line: str, header: _Header) -> bool:
+    if len(line) > MAX_ROW_CHARACTERS:
+        return False
+    cells = next(csv.reader([line], delimiter=header.separator, skipinitialspace=True))
+    return len(cells) < len(header.names) or (len(cells) == len(header.names) and line.count('"') % 2 == 1)
 
 
 def _fitted(cells: list[str], names: list[str]) -> list[str]:
@@ -149,7 +169,7 @@ def _parquet_rows(opened: Opened, is_used: Callable[[str], object]) -> Iterator[
     except MemoryError:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-        raise InputError(f"{opened.name}: cannot be read as Parquet: {error}") from None
+        raise DamagedError(f"{opened.name}: cannot be read as Parquet: {error}") from None
 
 
 def _cells(column: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from sim.units import MICROS
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 FIRST_DATE_S = 1.5e9  # a smaller number counts from the start of a trace, not from 1970
-_LAST_DATE_S = 1e10
+LAST_DATE_S = 1e10
 _MICROSECOND = timedelta(microseconds=1)
 _PAST_THE_HOUR = re.compile(r"(?<![\d:+-])(\d\d?):([0-5]\d)(?::([0-5]\d(?:\.\d{1,6})?))?(?![\d:.,])")
 
@@ -32,9 +32,9 @@ def parse_time(value: str | float, field: str) -> Time:
             value = float(value)
         except ValueError:
             return _parse_date(str(value).strip(), field)
-    if 1000 * FIRST_DATE_S <= value < 1000 * _LAST_DATE_S:
+    if 1000 * FIRST_DATE_S <= value < 1000 * LAST_DATE_S:
         return Time(round(value * 1000), True)
-    if not abs(value) < _LAST_DATE_S:
+    if not abs(value) < LAST_DATE_S:
         raise FieldError(field, f"expected seconds, Unix milliseconds or a date, got {shown(value)}")
     return Time(round(value * MICROS), value >= FIRST_DATE_S)
 
@@ -48,8 +48,6 @@ def _parse_date(text: str, field: str) -> Time:
         date = datetime.fromisoformat(text)
     except ValueError:
         date = _parse_by_the_hour(text, field)
-    if not 1970 <= date.year < 2286:
-        raise FieldError(field, f"the year of {shown(text)} is out of range")
     return Time(((date if date.tzinfo else date.replace(tzinfo=UTC)) - EPOCH) // _MICROSECOND, True)
 
 

@@ -12,8 +12,9 @@ from sim.trace.io.records import Fields
 from sim.trace.io.sources import Source
 from sim.trace.io.times import Time, parse_time
 from sim.trace.notes import Notes
+from sim.trace.totals import BucketBatch
 
-Yielded = Call | CallBatch | Conversation
+Yielded = Call | CallBatch | Conversation | BucketBatch
 
 
 class Context(NamedTuple):
