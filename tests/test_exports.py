@@ -18,7 +18,7 @@ OPENROUTER = (
     "gen-1787087251-bbbbbbbbbbbbbbbbbbbb,2026-08-18 21:07:31.500,0.0021,-0.01,0,5200,80,30,4992,openai/gpt-5,Azure,"
     "flex,stop,850,Bot,secret\n"
     "gen-1787087200-aaaaaaaaaaaaaaaaaaaa,2026-08-18 21:06:40.000,0.0005,,0.01,5000,100,0,0,openai/gpt-5,OpenAI,"
-    "standard,stop,1200,Bot,secret\n"
+    "standard,stop,1.200,Bot,secret\n"
     "gen-1787087260-cccccccccccccccccccc,2026-08-18 21:07:40.000,0,,0,5300,0,0,0,openai/gpt-5,Azure,"
     "standard,error,,Bot,secret\n"
 )

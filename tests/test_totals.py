@@ -210,6 +210,12 @@ def test_calls_dated_only_by_day_are_billed_one_by_one(form):
         run_bytes(data, "client.ttl=1h")
 
 
+def test_a_day_larger_than_any_call_is_a_total_in_any_format():
+    days = jsonl({"time": f"2026-08-0{day}", "model": SONNET, "usage": {"input_tokens": 9 * M}} for day in (1, 2))
+    summary = run_bytes(days).summary
+    assert (summary.requests, summary.cost) == (None, pytest.approx(54))
+
+
 def test_the_command_gates_and_reports(tmp_path):
     (tmp_path / "usage.csv").write_text(TWO_DAYS["console"])
     done = command("run", "usage.csv", "--fail-under-hit-rate", "70%", "--json", "--report", "r.html", cwd=tmp_path)

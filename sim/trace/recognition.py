@@ -10,7 +10,7 @@ from msgspec import DecodeError
 
 from sim.errors import InputError
 from sim.trace.calls import Call, LoggedBody
-from sim.trace.io.records import Record, Records
+from sim.trace.io.records import Record, Records, json_fault
 from sim.trace.io.sources import DamagedError, Opened
 from sim.trace.io.tables import Rows, table_in
 from sim.trace.readers import READERS
@@ -109,12 +109,12 @@ def _recognise(records: Records, stream: Iterator[Record], context: Context) -> 
         raise BrokenJsonError(str(error)) from None
     if not head:
         return None
+    where = f"{context.source.name}, line {head[0].line}"
+    if not has_objects and head[0].json.lstrip().startswith(b"{"):
+        raise BrokenJsonError(f"{where}: not valid JSON: {json_fault(head[0].json)}")
     what = "not a known trace format" if has_objects else "not JSON or a usage table"
-    is_broken = not has_objects and head[0].json.lstrip().startswith(b"{")
-    raise (BrokenJsonError if is_broken else NotATraceError)(
-        f"{context.source.name}, line {head[0].line}: {what}; sim reads: "
-        f"{', '.join(reader.name for reader in READERS)}. {HOW_TO_NAME_COLUMNS}"
-    )
+    known = ", ".join(reader.name for reader in READERS)
+    raise NotATraceError(f"{where}: {what}; sim reads: {known}. {HOW_TO_NAME_COLUMNS}")
 
 
 def _read(

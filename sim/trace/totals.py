@@ -14,6 +14,8 @@ from sim.trace.notes import Notes
 from sim.trace.trace import Trace
 from sim.units import counted
 
+LONGEST_PROMPT = 2_100_000  # more than a hosted model takes in one call
+
 _LARGEST_BURST = 9  # of calls that a log may really have at one midnight
 
 
@@ -62,12 +64,13 @@ def gather_totals(batches: list[BucketBatch], notes: Notes) -> UsageTotals | Non
 
 
 def dated_by_day(trace: Trace) -> UsageTotals | None:
-    """The totals of a log, in any format, whose calls all fall together on midnights. Raises InputError."""
+    """The totals of a log in any format whose times are all midnights, if it cannot be replayed. Raises InputError."""
     rows = trace.requests
     if not rows.dated[0] or rows.time_us[0] % DAY_US or (rows.time_us % DAY_US).any():
         return None
     days = len(np.unique(rows.time_us))
-    if days == len(rows) or (days == 1 and (len(rows) <= _LARGEST_BURST or trace.on_engine)):
+    are_calls = bool(rows.recorded_prompt.max() <= LONGEST_PROMPT) or trace.read_under.tables.rows == "calls"
+    if are_calls and (days == len(rows) or (days == 1 and (len(rows) <= _LARGEST_BURST or trace.on_engine))):
         return None
     served = rows.refusal == 0
     calls = rows.take(served & (rows.recorded_prompt != UNKNOWN))
@@ -90,13 +93,13 @@ def dated_by_day(trace: Trace) -> UsageTotals | None:
         start_us=calls.time_us,
         width_us=DAY_US,
         model=models[calls.logged_model],
-        context_tokens=calls.recorded_prompt,
-        requests=1,
+        context_tokens=calls.recorded_prompt if are_calls else UNKNOWN,
+        requests=1 if are_calls else UNKNOWN,
         prompt_tokens=calls.recorded_prompt,
         read=calls.recorded_read,
         written=calls.recorded_written,
         written_long=calls.recorded_written_long,
         output_tokens=calls.output_tokens,
-        is_call=True,
+        is_call=are_calls,
     )
     return UsageTotals(buckets, names, notes, trace.skipped_lines)

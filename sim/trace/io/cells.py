@@ -25,6 +25,12 @@ def as_count(cell: object, header: str, most: int = MAX_TOKENS) -> int:
     return count
 
 
+def without_grouping(text: str) -> str:
+    """For a column of whole numbers, where `1.200` can only be 1200. Any other text is left as it is."""
+    whole = not text.isdigit() and _WHOLE.fullmatch(text.strip()[:100])
+    return re.sub(r"\D", "", whole[1]) if whole else text
+
+
 def plain_counts(cells: Sequence[Any]) -> Int64s | None:
     """A whole column at once, if each cell is text of a few digits. Otherwise None, and `as_count` takes each."""
     try:

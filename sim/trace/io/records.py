@@ -103,7 +103,7 @@ class Records:
         if not values:
             self.skipped.append(record.line)
             self._ends_torn = record.json.lstrip().startswith(b"{") and json_extent(record.json, 0)[0] < 0
-            self._first_fault = self._first_fault or _fault(record.json)
+            self._first_fault = self._first_fault or json_fault(record.json)
         try:
             return [found for value in values for found in decode(value, record.line)]
         except msgspec.ValidationError as error:
@@ -177,7 +177,7 @@ class Records:
                 break
         if rest := data[start:]:
             # An unclosed bracket further up would swallow every record after it.
-            if _fault(rest) != _CUT_SHORT:
+            if json_fault(rest) != _CUT_SHORT:
                 raise self.error(line, "this record is not valid JSON")
             yield Record(line, rest)
 
@@ -192,7 +192,8 @@ def _at_least(size: int, chunks: Iterator[bytes]) -> bytes:
     return bytes(taken)
 
 
-def _fault(record: bytes) -> str:
+def json_fault(record: bytes) -> str:
+    """Empty if it has none."""
     try:
         msgspec.json.decode(record.decode().rstrip(), type=msgspec.Raw)
     except msgspec.DecodeError as error:

@@ -8,6 +8,7 @@ from sim.trace.calls import CallBatch, Calls
 from sim.trace.notes import Notes
 from sim.trace.readers.tables.counters import COUNTERS, Counters, RowError
 from sim.trace.readers.tables.entries import Entries
+from sim.trace.readers.tables.layout import PROMPT_COLUMNS
 from sim.trace.usage import Extras
 from sim.units import MAX_TOKENS
 
@@ -20,7 +21,8 @@ def failed_and_blank(entries: Entries, counters: Counters) -> tuple[Bools, Bools
     signs = (counters.read, counters.written, entries.counts["output_tokens"], entries.stated_nanodollars)
     served = np.logical_or.reduce([sign > 0 for sign in signs])
     if (wrong := served & (counters.prompt == UNKNOWN)).any():
-        raise RowError(wrong, "input_tokens", "is missing")
+        headers = [entries.table.headers[column] for column in PROMPT_COLUMNS if column in entries.table.headers]
+        raise RowError(wrong, headers[0] if headers else "input_tokens", "is missing")
     failed = ~served & ((entries.says_failed == 1) | ((counters.prompt <= 0) & (entries.says_failed == UNKNOWN)))
     return failed, ~failed & (counters.prompt == UNKNOWN)
 

@@ -18,11 +18,11 @@ from sim.trace.readers.tables.dates import TimeColumn
 from sim.trace.readers.tables.entries import Entries
 from sim.trace.readers.tables.layout import spelling
 from sim.trace.readers.tables.table import Parsed, filled
-from sim.trace.totals import BucketBatch
+from sim.trace.totals import LONGEST_PROMPT, BucketBatch
 from sim.units import MICROS
 
 _MINUTE_US, _HOUR_US = 60 * MICROS, 3600 * MICROS
-_LONGEST_PROMPT, _LONGEST_REPLY = 2_100_000, 1_000_000  # more than a hosted model takes or gives in one call
+_LONGEST_REPLY = 1_000_000  # more than a model gives in one call
 _NAMES_A_PERIOD = re.compile("bucket|period|hour")
 _AFTER_MIDNIGHT = re.compile(r"[^:]*?(?<!\d)(?!0?0:00(:00(\.0*)?)?(?![\d:.]))\d\d?:")
 _MEASURES = re.compile("token|cost|count$|requests|calls|search|usd|amount|price|spend|units|time|date|rate$|hasmore")
@@ -48,7 +48,7 @@ def grain_of(entries: Entries, counters: Counters, dates: TimeColumn, are_totals
     step = next((step for step in (DAY_US, _HOUR_US, _MINUTE_US) if not (times % step).any()), MICROS)
     by_day = step > _MINUTE_US / 2 and _is_by_day(entries, step)
     width = _stated_width(entries, dates) if step > MICROS else None
-    oversized = (counters.prompt > _LONGEST_PROMPT) | (entries.counts["output_tokens"] > _LONGEST_REPLY)
+    oversized = (counters.prompt > LONGEST_PROMPT) | (entries.counts["output_tokens"] > _LONGEST_REPLY)
     are_totals |= (
         width is not None
         or (step >= _HOUR_US and bool(oversized.any() or _NAMES_A_PERIOD.search(spelling(table.headers["time"]))))

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 from sim.columns import UNKNOWN, Bools, Int64s, Uint64s, group_rows
 from sim.errors import FieldError
 from sim.trace.calls import Names
-from sim.trace.io.cells import as_count, as_dollars, as_seconds
+from sim.trace.io.cells import as_count, as_dollars, as_seconds, without_grouping
 from sim.trace.readers.tables.counters import COUNTERS
 from sim.trace.readers.tables.dates import TimeColumn
 from sim.trace.readers.tables.table import Parsed, Table, filled
@@ -76,7 +76,7 @@ class Entries:
         as_tally = Parsed(_tally)
         ttft_us = table.parsed("ttft_s", Parsed(lambda cell: round(as_seconds(str(cell), "") * MICROS)))
         if "ttft_s" not in table.cells:
-            ttft_us = table.parsed("ttft_ms", Parsed(lambda cell: round(as_seconds(str(cell), "") * 1000)))
+            ttft_us = table.parsed("ttft_ms", Parsed(_milliseconds))
         return cls(
             table=table,
             names=names,
@@ -110,6 +110,12 @@ def _id(cell: Any, time_us: int, prompt: int, output: int) -> int:
         return 0
     text = str(name) if _PROVIDERS_ID.fullmatch(str(name)) else f"{name} {time_us} {prompt} {output}"
     return xxh3_64_intdigest(text.encode(errors="replace"))
+
+
+def _milliseconds(cell: Any) -> int:
+    """In microseconds. One in the hundreds with three decimals is a measured time, and not one of several minutes."""
+    text = str(cell)
+    return round(as_seconds(text if re.match(r"\d{3}[.,]", text) else without_grouping(text), "") * 1000)
 
 
 def _keyword(cell: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from sim.scenario import ColumnNames
-from sim.trace.io.cells import as_dollars
+from sim.trace.io.cells import as_dollars, without_grouping
 from sim.trace.io.records import Fields
 from sim.trace.notes import Notes
 from sim.trace.readers.tables.langfuse import LANGFUSE
@@ -20,21 +20,26 @@ _MEDIA = "input_audio_tokens output_audio_tokens input_image_tokens output_image
 
 
 def _amend_openrouter(table: Table, notes: Notes) -> Table:
+    notes.assume("OpenRouter's export does not count cache writes, so its recorded plain input includes them.")
     if "model" in table.cells:
         models = [filled(cell) for cell in table.cells["model"]]
         table.cells["model"] = [model and f"openrouter/{str(model).removeprefix('openrouter/')}" for model in models]
     # With a key of the user's own, OpenRouter charges only a fee, and the provider bills the rest.
     upstream = [as_dollars(str(filled(cell) or 0), _OWN_KEY) for cell in table.under(_OWN_KEY)]
     if any(upstream) and "cost" in table.cells:
-        fees = (as_dollars(str(filled(cell) or 0), table.headers["cost"]) for cell in table.cells["cost"])
-        table.cells["cost"] = [fee + rest for fee, rest in zip(fees, upstream, strict=True)]
+        table.cells["cost"] = [
+            as_dollars(str(filled(fee) or 0), table.headers["cost"]) + rest if rest else fee
+            for fee, rest in zip(table.cells["cost"], upstream, strict=True)
+        ]
         notes.assume("The cost of calls made with your own provider key includes OpenRouter's estimate of that bill.")
     return table
 
 
 def _amend_burstgpt(table: Table, notes: Notes) -> Table:
     if "model" in table.cells:
-        table.cells["model"] = ["gpt-3.5-turbo" if cell == "ChatGPT" else cell for cell in table.cells["model"]]
+        models = table.cells["model"]
+        table.cells["model"] = ["gpt-3.5-turbo" if str(cell).strip().lower() == "chatgpt" else cell for cell in models]
+    table.cells["time"] = [without_grouping(str(cell)) for cell in table.cells["time"]]
     table.put("error", [cell in (0, "0", "0.0") for cell in table.cells["output_tokens"]], "Response tokens")
     return table
 

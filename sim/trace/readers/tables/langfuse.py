@@ -22,6 +22,8 @@ _OF_THE_CACHE = {key for keys in _CACHE_KEYS.values() for key in keys}
 def _amend(table: Table, notes: Notes) -> Table:
     # The spans around a generation can repeat its usage.
     generations = [row for row, kind in enumerate(table.under("type")) if str(kind).strip().upper() == "GENERATION"]
+    if len(generations) < len(table):
+        notes.assume("Of Langfuse's observations, only those of the type GENERATION are counted.")
     table = Table(table.rows.take(generations), table.meanings)
     table.cells["time"] = [str(cell).strip('"') for cell in table.cells["time"]]  # a date is written as JSON
     counters = [_counters(cell) for cell in table.under("usageDetails")]
