@@ -36,7 +36,7 @@ def as_logged(trace: Trace, progress: Progress, scheduler: str | None) -> Trace:
         scenario = structs.replace(under, client=structs.replace(under.client, normalize=None))
         if is_replaced and under.model:
             scenario = structs.replace(scenario, model=None, rules=None)
-        trace = read_trace(trace.files, scenario, progress, scheduler)
+        trace = read_trace(trace.files, scenario, progress, scheduler, trace.file_sizes)
         if len(trace) != len(rows):
             raise InputError("the log changed while it was being read; use a copy of it")
         rows = trace.requests

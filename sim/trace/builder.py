@@ -145,6 +145,7 @@ class Builder:
             models=models,
             names=names,
             file_names=self._file_names,
+            file_sizes=notes.file_sizes,
             assumptions=notes.sentences(),
             skipped_lines=notes.skipped_lines,
             files_with_bodies=frozenset(notes.files_with_bodies),

@@ -107,6 +107,7 @@ class Trace:
     models: list[Model]
     names: list[str]
     file_names: list[str]
+    file_sizes: dict[str, int]  # when they were read, since a log may be growing
     assumptions: list[str]
     skipped_lines: dict[str, list[int]]  # by file
     files_with_bodies: frozenset[str]

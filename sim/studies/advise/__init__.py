@@ -177,7 +177,7 @@ def _normalized(
     traces: dict[Normalizations | None, Trace] = {None: trace}
     for normalize in dict.fromkeys([*normalizations, Normalizations.union(*normalizations)] if normalizations else []):
         edited = structs.replace(scenario, client=structs.replace(scenario.client, normalize=normalize))
-        traces[normalize] = read_trace(trace.files, edited, progress, scheduler)
+        traces[normalize] = read_trace(trace.files, edited, progress, scheduler, trace.file_sizes)
         if len(traces[normalize]) != len(trace):
             raise InputError("the log changed while it was being read; advise on a copy of it")
     return traces

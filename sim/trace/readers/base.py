@@ -15,9 +15,10 @@ from sim.trace.io.sources import Source
 from sim.trace.io.times import Time, parse_time
 from sim.trace.notes import Notes
 from sim.trace.readers.common.labels import platform_of, stand_in
+from sim.trace.totals import BucketBatch
 from sim.units import MICROS
 
-Yielded = Call | CallBatch | Conversation
+Yielded = Call | CallBatch | Conversation | BucketBatch
 
 
 def is_unique(id: str | None) -> bool:
@@ -71,6 +72,8 @@ class Reader(ABC):
     def time(self, value: str | float, field: str) -> Time:
         """Parse a time. A file cannot mix dates with seconds from its start: nothing relates the two."""
         time = parse_time(value, field)
+        if not (time.dated or time.micros):  # among dates, 0 is one that was never set
+            return time
         if self._is_dated is None:
             self._is_dated = time.dated
         if time.dated != self._is_dated:
