@@ -16,7 +16,11 @@ from sim.studies.run.hosted import HostedRun
 
 RECORDED = DATA / "recorded"
 TRANSCRIPTS = DATA / "logs" / "claude-code-usage"
+HEADER = "| Traffic | Calls | Recorded | By the rules | Error | Misplaced |"
+LOGS = ("claude-code-usage", "claude-code", "pi", "claude-trace", "codex", "gemini-cli")
 INSTANT = sim.Scenario.load(set=["latency.prefill_tokens_per_s=inf"])  # these timestamps mark responses
+
+Score = Counter[str]
 
 
 def replay_blind(path: Path, usage: Callable[[int], dict[str, int]]) -> HostedRun:
@@ -41,16 +45,42 @@ def recordings() -> Iterator[tuple[Path, str]]:
         yield path, f"{path.stem.partition('-')[0] if row[1] else 'anthropic'}, {flag}"
 
 
-def score_recordings() -> dict[str, Counter[str]]:
-    groups: defaultdict[str, Counter[str]] = defaultdict(Counter)
+def score_blind(path: Path) -> Score:
+    """With its cache counters hidden, and only each prompt's size given."""
+    return _beside(replay_blind(path, lambda size: {"input_tokens": size}), sim.run(path))
+
+
+def score_recordings() -> dict[str, Score]:
+    groups: defaultdict[str, Score] = defaultdict(Counter)
     for path, group in recordings():
-        rows, ledger = sim.read_trace(path).requests, replay_blind(path, lambda size: {"input_tokens": size}).ledger
-        read, written = rows.recorded_read, rows.recorded_written
-        right = ((ledger.read > 0) == (read > 0)) & ((ledger.written > 0) == (written > 0))
-        columns = {"right": right, "read": ledger.read, "written": ledger.written, "real read": read}
-        groups[group].update({name: int(column.sum()) for name, column in columns.items()})
-        groups[group].update({"calls": len(rows), "real written": int(written.sum())})
+        groups[group].update(score_blind(path))
     return dict(sorted(groups.items()))
+
+
+def score_log(path: Path) -> Score:
+    """Only what its first calls read is taken from the counters, and any prompts that it lacks."""
+    trace = sim.read_trace(path)
+    return _beside(sim.run(trace, sim.Scenario.load(set=["logs.carry_misses=false"])), sim.run(trace))
+
+
+def _beside(by_rules: HostedRun, recorded: HostedRun) -> Score:
+    def input_bill(run: HostedRun) -> float:
+        return run.summary.bill.read + run.summary.bill.write + run.summary.bill.input
+
+    figures = {
+        "calls": recorded.summary.requests,
+        "prompt": recorded.summary.prompt_tokens,
+        "misplaced": int(abs(by_rules.ledger.read - recorded.ledger.read).sum()),
+        "cost": input_bill(by_rules),
+        "real cost": input_bill(recorded),
+    }
+    return Counter(figures)
+
+
+def row(name: str, score: Score) -> str:
+    error, misplaced = score["cost"] / score["real cost"] - 1, score["misplaced"] / score["prompt"]
+    costs = " | ".join(f"${score[key]:,.{2 if score['real cost'] > 1 else 4}f}" for key in ("real cost", "cost"))
+    return f"| {name} | {score['calls']:,} | {costs} | {error:+z.1%} | {misplaced:.1%} |"
 
 
 def estimate_errors() -> dict[str, list[float]]:
@@ -74,7 +104,7 @@ def score_transcripts() -> dict[str, Any]:
     def run(traffic: Any, *settings: str) -> HostedRun:
         return sim.run(traffic, sim.Scenario.load(set=settings))
 
-    carried, alone = run(trace), run(trace, "logs.carry_misses=false")
+    alone = run(trace, "logs.carry_misses=false")
     # As in the public table: a hit reads at least 90% of what the session's last call on that model cached.
     last: dict[tuple[int, int], int] = {}
     gaps = Counter()
@@ -88,10 +118,6 @@ def score_transcripts() -> dict[str, Any]:
     short = sim.read_trace([file for file in trace.files if file not in hourly])
     as_logged = run(short).summary.cost
     return {
-        "recorded": carried.summary.recorded,
-        "cost": carried.summary.cost,
-        "cost by the rules alone": alone.summary.cost,
-        "class by the rules alone": alone.summary.recorded.score["ordinary"],
         "gaps": gaps,
         "five-minute files": len(short.files),
         "1h, every hit counted": run(short, "client.ttl=1h", "logs.survival=1").summary.cost / as_logged - 1,
@@ -100,24 +126,18 @@ def score_transcripts() -> dict[str, Any]:
 
 
 def main() -> None:
-    print("| calls | in the right class | read, simulated / recorded | written, simulated / recorded |")
-    for group, n in score_recordings().items():
-        reads, writes = (f"{n[kind]:,} / {n['real ' + kind]:,}" for kind in ("read", "written"))
-        print(f"| {group} | {n['right']} of {n['calls']} | {reads} | {writes} |")
+    print(HEADER)
+    for group, score in score_recordings().items():
+        print(row(group, score))
+    for name in LOGS:
+        print(row(name, score_log(DATA / "logs" / name)))
     print("\n| tokenizer | calls | median error | median size of error | 90th percentile of its size |")
     for group, errors in estimate_errors().items():
         median, p90 = np.percentile(np.abs(errors), [50, 90])
         print(f"| {group} | {len(errors)} | {np.median(errors):+.0%} | {median:.0%} | {p90:.0%} |")
     print()
     found = score_transcripts()
-    recorded, gaps = found.pop("recorded"), found.pop("gaps")
-    print(f"transcripts: {recorded.requests:,} calls, {recorded.cache_read_input_tokens:,} read, ", end="")
-    print(f"{recorded.cache_creation_input_tokens:,} written, {recorded.input_tokens:,} plain, ${recorded.cost:.2f}")
-    for name, group in (
-        ("class", recorded.score["ordinary"]),
-        ("class by the rules alone", found.pop("class by the rules alone")),
-    ):
-        print(f"{name}: {group.in_right_class:,} of {group.requests:,}")
+    gaps = found.pop("gaps")
     for name, value in found.items():
         print(f"{name}: {value:.4g}" if abs(value) < 1 else f"{name}: {value:.2f}")
     for (predicted, real), count in sorted(gaps.items()):

@@ -125,6 +125,17 @@ def test_entries_that_are_lost_only_after_long_gaps():
     assert "more than 30m" in finding.evidence
 
 
+def test_long_gaps_are_not_blamed_if_most_misses_come_after_short_ones():
+    """As when a clock in the system prompt is set at each of the user's turns."""
+    lines, time, size = [counted(0, 0, 9000)], 0, 9000
+    for pause in [20, 200, 30, 40, 250, 25]:
+        for gap in [5] * 10 + [pause]:
+            time, read = time + gap, size * (gap == 5)
+            size += 100
+            lines.append(counted(time, read, size - read))
+    assert only(lines).kind == "unexplained"
+
+
 @pytest.mark.parametrize(
     ("versions", "says"), [(("2.1.6", "2.1.7"), "from version 2.1.6 to 2.1.7"), (("2.1.6", "2.1.6"), "no change of")]
 )

@@ -12,9 +12,8 @@ pytestmark = needs_data
 
 def test_recorded_anthropic_calls_with_their_counters_hidden():
     found = accuracy.score_recordings()["anthropic, ordinary"]
-    assert found["calls"] - found["right"] <= 1
-    assert found["read"] == pytest.approx(found["real read"], rel=0.05)
-    assert found["written"] == pytest.approx(found["real written"], rel=0.05)
+    assert found["cost"] == pytest.approx(found["real cost"], rel=0.02)
+    assert found["misplaced"] < 0.02 * found["prompt"]
 
 
 def test_claude_code_usage():
@@ -22,7 +21,8 @@ def test_claude_code_usage():
     real = summary.recorded
     totals = (real.requests, real.cache_read_input_tokens, real.cache_creation_input_tokens, real.input_tokens)
     assert totals == (9403, 831_751_353, 38_588_297, 319_449)
-    assert summary.cost == pytest.approx(real.cost, rel=0.03)
+    assert summary.cost == pytest.approx(real.cost)
+    assert real.simulated.cost == pytest.approx(real.cost, rel=0.05)
 
 
 def test_whole_claude_code_transcripts():

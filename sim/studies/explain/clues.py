@@ -1,7 +1,7 @@
 """Names the misses whose root is not in the prompt, from what else the log shows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -136,7 +136,9 @@ class _Shortfalls:
         if self._stands_out(soon := self._follows_a_write()):
             yield self._clue("late_visibility", soon, f"within {_JUST_WRITTEN_S} s of the call that wrote their prefix")
         if gap_s := self._longest_life_s():
-            yield self._clue("lost_early", self._gaps_s > gap_s, f"after a gap of more than {Duration(gap_s)}")
+            clue = self._clue("lost_early", self._gaps_s > gap_s, f"after a gap of more than {Duration(gap_s)}")
+            doubt = " Counters cannot rule out a prompt that changes after each pause."
+            yield replace(clue, evidence=clue.evidence + doubt) if rows.inferred[clue.requests].any() else clue
         yield from self._best_effort()
 
     def _best_effort(self) -> Iterator[Clue]:
@@ -163,12 +165,12 @@ class _Shortfalls:
         return follows
 
     def _longest_life_s(self) -> int | None:
-        """The gap past which misses are most plainly commoner, if hits are the rule before it."""
-        best, best_lead = None, 0.0
+        """The gap that best parts the misses from the hits, if nearly all the misses come after it."""
+        best, best_lead, least_misses = None, 0.0, max(2, _NEARLY_ALL * self._missed.sum())
         for gap_s in _LONG_GAPS_S:
             later = self._gaps_s > gap_s
             lead = self._miss_rate(later) - self._miss_rate(~later)
-            is_shown = (self._hit & ~later).sum() >= 2 and (self._missed & later).sum() >= 2
+            is_shown = (self._hit & ~later).sum() >= 2 and (self._missed & later).sum() >= least_misses
             if is_shown and self._stands_out(later) and lead >= best_lead:
                 best, best_lead = gap_s, lead
         return best
