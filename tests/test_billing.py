@@ -1,13 +1,17 @@
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
+import support
 from genai_prices import Usage, calc_price
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SONNET, assumed, counters, logged, native, run, text, user
+from support import SONNET, assumed, counters, logged, run, text, user
 
 import sim
 from sim.hosted.price_list import PRICE_LIST
+
+native = partial(support.native, model=None)  # so that `model=` names the model, and converts no size
 
 MODELS = ["claude-sonnet-4-6", "claude-sonnet-4-5", "claude-opus-4-6", "claude-haiku-5-5", "claude-fable-5-1"]
 TWO_CALLS = [native(time, ("S", 50_000, "5m"), (time, 500), output_tokens=800) for time in (0, 60)]

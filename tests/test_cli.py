@@ -34,7 +34,7 @@ def test_json_from_standard_input_with_settings_from_a_file(tmp_path):
         "run", "-", "--json", "--config", tmp_path / "s.toml", "--set", "client.ttl=1h", input=CRON.read_text()
     )
     totals = json.loads(done.stdout)
-    assert totals["cache_creation_input_tokens"] == 10_000
+    assert totals["cache_creation_input_tokens"] == 13_000  # in the newer tokenizer
     assert totals["by_model_and_route"][0]["model"] == "claude-opus-5"
     assert totals["ttft_s"].keys() >= {"mean", "p50", "p90", "p99"}
     assert done.stderr == ""

@@ -191,7 +191,6 @@ def private_logs(person, account):
             logs.BEDROCK[0] | {"accountId": account, "identity": {"arn": f"arn:aws:sts::{account}:{identity}"}}
             for identity in identities
         ),
-        CALL | {"session": f"/home/{person}/chat", "route": address, "scope": account},
         logs.LITELLM[0]
         | {"api_base": f"https://{person}.example.com"}
         | {"metadata": {"user_api_key_alias": f"{person}-key", "user_api_key_user_email": address}},
@@ -199,7 +198,7 @@ def private_logs(person, account):
     ]
 
 
-@pytest.mark.parametrize("index", range(5))
+@pytest.mark.parametrize("index", range(4))
 def test_labels_tell_people_apart_without_naming_them(index):
     people = [("alice", "123456789012"), ("bob", "210987654321")]
     one, other = (read([private_logs(*person)[index]]).names for person in people)

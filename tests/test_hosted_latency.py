@@ -9,8 +9,8 @@ from sim.latency.profile import hosted_profiles
 
 
 def ttfts(model, tokens, *settings):
-    lines = [native(time, ("S", tokens, "5m"), (time, 20), output_tokens=100) for time in (0, 100)]
-    return run(lines, *settings, model=model).simulation
+    lines = [native(time, ("S", tokens, "5m"), (time, 20), output_tokens=100, model=model) for time in (0, 100)]
+    return run(lines, *settings).simulation
 
 
 def table(name):

@@ -22,7 +22,7 @@ def test_a_platform_has_its_own_prices(model, dollars_a_million):
 
 
 def test_a_priced_deployment_keeps_its_price_whatever_serves_it():
-    line = logged(0, model="prod", messages=[user(text("a"))])
+    line = logged(0, model="prod", messages=[user(text("a", 400))])
     line["response"] = {"model": "gpt-4o-mini", "usage": {"prompt_tokens": 100, "completion_tokens": 0}}
     assert run([line]).summary.cost == pytest.approx(0.15 / 10_000)
     assert run([line], "prices.prod.input=7", "prices.prod.output=7").summary.cost == pytest.approx(7 / 10_000)

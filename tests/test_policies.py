@@ -87,7 +87,7 @@ def test_a_held_burst_reads_and_waits():
         0,
         0,
     ]  # under its minimum
-    assert reads(run(lines, SLOW, "client.hold_bursts=true", model="gpt-4o")) == [0, 1920, 1920]
+    assert reads(run(lines, SLOW, "client.hold_bursts=true", model="gpt-4o")) == [0, 1664, 1664]  # of 1,739
 
 
 def test_a_prewarmed_burst_waits_for_the_head_alone():

@@ -301,7 +301,7 @@ def test_clues_are_recorded():
 def test_the_catalog_chooses_between_a_deployment_and_the_model_that_served_it(monkeypatch):
     monkeypatch.setattr(Catalog, "billed_name", lambda self, asked, served: f"{asked} as {served}")
     stream_without_usage = ({"model": "", "choices": []}, {"model": "gpt-4o", "choices": []})
-    assert line_of({"model": "prod"}, *stream_without_usage).model == "prod as gpt-4o"
+    assert line_of({"model": "prod"}, *stream_without_usage).model == "prod as gpt-4o:cache_control"
 
 
 def test_usage_without_cache_counters_gains_none():

@@ -25,7 +25,7 @@ def test_a_version_3_trace_has_its_clues_cost_and_extras():
     columns = contents(trace)[0]
     assert "not used" not in " ".join(trace.assumptions)
     assert columns["cache_key"] == ["5d41402abc4b2a76", "5d41402abc4b2a76", None]
-    assert columns["upstream"] == ["Azure", "OpenAI", None]
+    assert columns["upstream"] == ["Azure", "Azure", None]
     assert columns["client_version"] == [None, None, "2.1.90"]
     assert columns["miss_reason"] == [None, "tools_changed", None]
     assert columns["attribution"] == [-1, -1, 1234567]

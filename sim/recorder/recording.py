@@ -48,7 +48,7 @@ class Recording:
         return file.read(len(self._last_line)) == self._last_line
 
     def _fill_in(self, line: Line, prompt: PackedPrompt) -> None:
-        cache = (line.model, line.scope, line.cache_key)
+        cache = (line.model, line.scope, line.upstream, line.cache_key)
         if cache not in self._roots:
             self._roots[cache] = self._tree.add_root(block_tokens=0, joins_tool_runs=False)
         tip = self._tree.insert_blocks(self._roots[cache], prompt.blocks, 0)

@@ -1,6 +1,7 @@
 """Converts a log's sizes to the tokenizer of the model that replaces its own, and refuses what no longer fits.
 
-The ratio of two tokenizers is that of their rules' `token_scale`: a mean over ordinary text.
+The ratio of two tokenizers is that of their rules' `token_scale`: a mean over ordinary text. It is taken as 1
+if either model is of no known vendor.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from sim.columns import UNKNOWN, Floats, Ints, group_rows, look_up
 from sim.prompt.blocks import PackedPrompt, Refusal
 from sim.rules import Model
+from sim.rules.providers import vendor_of
 from sim.scenario import Scenario
 
 
@@ -33,7 +35,9 @@ class Tokenizers:
     def _ratio(self, counted_by: str | None, written_for: str | None) -> float:
         if counted_by is None or self._catalog.on_engine:  # an open model's tokenizer is not known
             return 1.0
-        return self._catalog.model(written_for).rules.token_scale / self._as_logged.named(counted_by).rules.token_scale
+        old, new = self._as_logged.named(counted_by), self._catalog.model(written_for)
+        are_known = vendor_of(old.canonical) and vendor_of(new.canonical)
+        return new.rules.token_scale / old.rules.token_scale if are_known else 1.0
 
 
 def converted(tokens: Ints, ratios: Floats) -> Ints:

@@ -66,7 +66,7 @@ class PromptWriter:
             line.extends = Extends(self._ids[written.latest_through(shared)], depth, earlier_ttls)
         if tree.depth(tip) >= _LEAST_SHARED_BLOCKS:
             # From its content, so that files and processes need not agree on anything to share a name.
-            cache = (line.model, line.scope, line.cache_key)
+            cache = (line.model, line.scope, line.upstream, line.cache_key)
             prompt = (line.extends, line.blocks, line.block_tokens, line.hash_ids)
             line.id = xxh3_64_hexdigest(msgspec.json.encode((cache, prompt)))
             written.add(len(self._ids), tip)

@@ -40,7 +40,7 @@ class LMCacheReader(Reader):
     def recognises(record: Fields) -> bool:
         has_counters = any("token" in key.lower() or "usage" in key.lower() for key in record)
         is_text = _TEXT.match(bytes(record.get("input", b"")))  # a table's `input` is a count
-        return {"timestamp", "output"} <= record.keys() and bool(is_text) and not has_counters
+        return {"timestamp", "output", "session_id"} <= record.keys() and bool(is_text) and not has_counters
 
     def read(self, record: bytes, line: int) -> Iterator[Call]:
         logged = _decode(record)
