@@ -166,7 +166,7 @@ class _Shortfalls:
 
     def _longest_life_s(self) -> int | None:
         """The gap that best parts the misses from the hits, if nearly all the misses come after it."""
-        best, best_lead, least_misses = None, 0.0, max(2, _NEARLY_ALL * self._missed.sum())
+        best, best_lead, least_misses = None, 0.0, _NEARLY_ALL * self._missed.sum()
         for gap_s in _LONG_GAPS_S:
             later = self._gaps_s > gap_s
             lead = self._miss_rate(later) - self._miss_rate(~later)
@@ -176,8 +176,9 @@ class _Shortfalls:
         return best
 
     def _stands_out(self, having: Bools) -> bool:
-        rate = self._miss_rate(having)
-        return rate >= 0.1 and rate >= _LEAST_CONTRAST * self._miss_rate(~having)
+        """One miss shows nothing, and neither does a log in which nothing ever hits."""
+        rate, is_shown = self._miss_rate(having), bool((self._missed & having).sum() >= 2 and self._hit.any())
+        return is_shown and rate >= 0.1 and rate >= _LEAST_CONTRAST * self._miss_rate(~having)
 
     def _miss_rate(self, among: Bools) -> float:
         misses = int((self._missed & among).sum())
