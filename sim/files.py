@@ -24,6 +24,10 @@ T = TypeVar("T")
 _outputs: list[Path] = []  # of the command that this process runs; a library call reserves none
 
 
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of a settings file."""
+
+
 def read_toml(path: PathLike) -> dict[str, Any]:
     """The tables of a settings file. Raises InputError if it is missing, too large or malformed."""
     return _read_settings(path, tomllib.loads)

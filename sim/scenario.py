@@ -5,63 +5,16 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, get_type_hints
 
-from msgspec import Meta, Struct, field, structs
+from msgspec import Meta, field, structs
 
 from sim.errors import FieldError, InputError, shown
-from sim.files import merged, read_toml, typed
+from sim.files import Settings, merged, read_toml, typed
 from sim.model.config import find_shape
-from sim.prompt.edits import KEEPS, Keeps, Normalizations
-from sim.prompt.edits.edit import Edit
-from sim.prompt.edits.markers import AS_LOGGED, PlaceMarkers, Places
-from sim.prompt.edits.ttl import LongMarkers, SetTtl
+from sim.policy import Client, Policy
 from sim.rules import Catalog
 from sim.units import Capacity, Count, Duration, Rate
 
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
-
-
-class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
-
-
-class Policy(Settings, frozen=True):
-    """What an application does differently from its log. None is as logged."""
-
-    ttl: Duration | None = None
-    long_markers: Annotated[int, Meta(ge=0, le=100)] | None = None
-    markers: Places | None = None
-    keep_alive: Duration | None = None
-    ping: Literal["last", "head"] | None = None
-    hold_bursts: bool | None = None
-    prewarm: bool | None = None
-    keep: Keeps | None = None
-
-    def __or__(self, other: "Policy") -> "Policy":
-        """With what `other` sets laid over it."""
-        values = self.settings()
-        if other.ttl is not None:
-            values.pop("long_markers", None)
-        return Policy(**values | other.settings())
-
-    def settings(self) -> dict[str, Any]:
-        """The keys of a policy that this one sets."""
-        return {key: getattr(self, key) for key in Policy.__struct_fields__ if getattr(self, key) is not None}
-
-    def edits(self) -> list[Edit]:
-        """What it does to each request, in the order in which that is done."""
-        edits: list[Edit] = [edit for edit in KEEPS if edit in (self.keep or ())]
-        places = None if self.markers == AS_LOGGED else self.markers
-        if places is not None:
-            edits.append(PlaceMarkers(places))
-        if self.long_markers is not None:
-            edits.append(LongMarkers(self.long_markers, places))
-        elif self.ttl is not None:
-            edits.append(SetTtl(self.ttl))
-        return edits
-
-
-class Client(Policy, frozen=True):
-    normalize: Normalizations | None = None
 
 
 class Cache(Settings, frozen=True):

@@ -61,7 +61,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("settings", [key for key in scenario._keys() if "MODEL" not in key]),
+        ("settings", [key for key in scenario._keys() if "MODEL" not in key and not key.startswith("client.")]),
+        ("edits", [key for key in scenario._keys() if key.startswith("client.")]),
         ("cache-rules", Rules.__struct_fields__),
         ("fleets", Engine.__struct_fields__ + _core.POLICIES),
         ("results", _core.CAUSES),

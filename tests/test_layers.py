@@ -13,6 +13,7 @@ LAYERS = [
     "_core errors units progress columns figures files executor",
     "rules model privacy",
     "prompt",
+    "policy",
     "scenario",
     "trace.io latency",
     "trace",

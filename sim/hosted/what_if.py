@@ -19,11 +19,12 @@ from sim.hosted.provider import describe_capacity, describe_rules
 from sim.hosted.replay import AddedCalls, Outcomes, blame_changes, replay
 from sim.hosted.reported import name_reported_causes
 from sim.latency.first_token import Timing, describe_timings
+from sim.policy import Client
 from sim.progress import Progress, silent
 from sim.prompt.blocks import Refusal
 from sim.prompt.edits.edit import Stage
 from sim.rules import ENGINES
-from sim.scenario import Cache, Client, Fleet, Logs, Scenario
+from sim.scenario import Cache, Fleet, Logs, Scenario
 from sim.trace.as_logged import is_on_logged_model
 from sim.trace.trace import Trace
 from sim.units import counted

@@ -7,8 +7,8 @@ from sim import _core
 from sim.hosted.client.pings import KeepAlive, Kept
 from sim.hosted.client.policies import Policies
 from sim.hosted.client.prefixes import Prefix, head, last_prefix
+from sim.policy import Policy
 from sim.prompt.request import Request
-from sim.scenario import Policy
 
 
 def acts_on_its_own(policy: Policy) -> bool:

@@ -6,7 +6,8 @@ import numpy as np
 
 from sim.columns import Int32s, distinct, look_up
 from sim.errors import InputError, shown
-from sim.scenario import Policy, Scenario
+from sim.policy import Policy
+from sim.scenario import Scenario
 from sim.trace.trace import Trace
 
 

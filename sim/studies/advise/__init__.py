@@ -13,10 +13,11 @@ from sim.errors import InputError, shown
 from sim.executor import executor
 from sim.figures import Seconds
 from sim.hosted.what_if import Simulation, simulate
+from sim.policy import Policy
 from sim.progress import Progress, silent
 from sim.prompt.edits import Keeps, Normalizations
 from sim.prompt.edits.edit import Edit, Stage
-from sim.scenario import Policy, Scenario
+from sim.scenario import Scenario
 from sim.studies.advise import economics
 from sim.studies.advise.moves import Moves, instructions
 from sim.studies.advise.search import Choice, Search, Study

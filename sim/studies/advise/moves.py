@@ -8,10 +8,10 @@ from msgspec import structs
 
 from sim.columns import Ints
 from sim.hosted.billing import Rates
+from sim.policy import Policy
 from sim.prompt.edits import Keeps
 from sim.prompt.edits.edit import Edit, Stage
 from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN, Place, Places
-from sim.scenario import Policy
 from sim.trace.trace import Trace
 from sim.units import Duration
 

@@ -18,8 +18,9 @@ from sim.figures import Seconds
 from sim.hosted.audit import Audit
 from sim.hosted.client.pings import TooManyPingsError
 from sim.hosted.what_if import Simulation, WhatIf
+from sim.policy import Client, Policy
 from sim.prompt.edits import Normalizations
-from sim.scenario import Client, Policy, Scenario
+from sim.scenario import Scenario
 from sim.trace.trace import Trace
 
 _MOST_ROUNDS = 6

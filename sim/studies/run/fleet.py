@@ -15,8 +15,9 @@ from sim.fleet.replay import FleetReplay, Sample, replay_fleet
 from sim.fleet.serving import Serving
 from sim.fleet.traffic import Traffic
 from sim.latency.first_token import beyond_range
+from sim.policy import Client
 from sim.progress import Progress
-from sim.scenario import Cache, Client, Scenario
+from sim.scenario import Cache, Scenario
 from sim.studies.run.rows import describe_counts, request_table
 from sim.trace.trace import Trace
 from sim.units import NANOS, counted
