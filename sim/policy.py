@@ -1,8 +1,8 @@
 """What an application does differently from its log: the settings under `client` and `routes`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from sim.files import Settings
 from sim.prompt.edits import KEEPS, Keeps, Normalizations
@@ -10,6 +10,8 @@ from sim.prompt.edits.edit import Edit
 from sim.prompt.edits.markers import AS_LOGGED, PlaceMarkers, Places
 from sim.prompt.edits.ttl import LongMarkers, SetTtl
 from sim.units import Duration
+
+_TEXT_SETTINGS = ("normalize",)  # each lists edits of the TEXT stage
 
 
 class Policy(Settings, frozen=True):
@@ -23,6 +25,7 @@ class Policy(Settings, frozen=True):
     hold_bursts: bool | None = None
     prewarm: bool | None = None
     keep: Keeps | None = None
+    normalize: Normalizations | None = None
 
     def __or__(self, other: "Policy") -> "Policy":
         """With what `other` sets laid over it."""
@@ -35,9 +38,16 @@ class Policy(Settings, frozen=True):
         """The keys of a policy that this one sets."""
         return {key: getattr(self, key) for key in Policy.__struct_fields__ if getattr(self, key) is not None}
 
+    def text_edits(self) -> list[Edit]:
+        """What it does to each body as a log is read, in the order in which that is done."""
+        return [edit for key in _TEXT_SETTINGS for edit in getattr(self, key) or ()]
+
+    def without_text_edits(self) -> Self:
+        return structs.replace(self, **dict.fromkeys(_TEXT_SETTINGS))
+
     def edits(self) -> list[Edit]:
         """What it does to each request, in the order in which that is done."""
-        edits: list[Edit] = [edit for edit in KEEPS if edit in (self.keep or ())]
+        edits: list[Edit] = self.text_edits() + [edit for edit in KEEPS if edit in (self.keep or ())]
         places = None if self.markers == AS_LOGGED else self.markers
         if places is not None:
             edits.append(PlaceMarkers(places))
@@ -49,4 +59,4 @@ class Policy(Settings, frozen=True):
 
 
 class Client(Policy, frozen=True):
-    normalize: Normalizations | None = None
+    """The policy of every route, under each one's own."""

@@ -11,6 +11,7 @@ from sim.errors import FieldError, InputError, shown
 from sim.files import Settings, merged, read_toml, typed
 from sim.model.config import find_shape
 from sim.policy import Client, Policy
+from sim.prompt.edits.edit import Edit
 from sim.rules import Catalog
 from sim.units import Capacity, Count, Duration, Rate
 
@@ -142,7 +143,20 @@ class Scenario(Settings, frozen=True):
     def reading(self) -> tuple[object, ...]:
         """The settings that are compiled into a trace when it is read."""
         of_logs = (self.logs.start_spread, self.logs.seed, self.columns, self.tables)
-        return self.model, self.rules, self.aliases, self.client.normalize, *of_logs
+        return self.model, self.rules, self.aliases, self.text_edits(), *of_logs
+
+    def text_edits(self) -> dict[str | None, tuple[Edit, ...]]:
+        """The edits to bodies: under None those of every route, and by name those that differ. Empty if none."""
+        everywhere = tuple(self.client.text_edits())
+        own = {name: tuple((self.client | policy).text_edits()) for name, policy in self.routes.items()}
+        differing: dict[str | None, tuple[Edit, ...]] = {
+            name: edits for name, edits in own.items() if edits != everywhere
+        }
+        return {None: everywhere, **differing} if everywhere or differing else {}
+
+    def without_text_edits(self) -> "Scenario":
+        routes = {name: policy.without_text_edits() for name, policy in self.routes.items()}
+        return structs.replace(self, client=self.client.without_text_edits(), routes=routes)
 
     @classmethod
     def load(

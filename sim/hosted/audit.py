@@ -118,7 +118,7 @@ def audit(trace: Trace, scenario: Scenario, progress: Progress = silent, schedul
     trace, plain = as_logged(trace, progress, scheduler), Scenario(latency=scenario.latency)
     rows = trace.requests
     is_counted = (rows.recorded_read != UNKNOWN) & (rows.refusal == 0)
-    if trace.read_under.client.normalize:  # the counters are of prompts that could not be read again
+    if trace.read_under.text_edits():  # the counters are of prompts that could not be read again
         is_counted &= rows.inferred
     read, written = (
         resized(tokens, rows.recorded_prompt, rows.prompt_tokens)

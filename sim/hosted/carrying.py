@@ -129,7 +129,7 @@ def _describe(audit: Audit) -> list[str]:
             f"The log has no prompts for {counted(inferred, 'request')}: their prefixes are inferred from "
             "how the counters grow."
         )
-    if audit.trace.read_under.client.normalize:
+    if audit.trace.read_under.text_edits():
         sentences.append(
             "The log cannot be read again as it was sent, so its edited requests follow the rules alone. "
             "Give it as a file to have its own misses carried over."

@@ -62,7 +62,7 @@ class PackedPrompt(Struct, kw_only=True, gc=False):
     inferred: bool = False  # the blocks come from counters, and the markers only say what is cached
     is_from_body: bool = False  # so its sizes are in the tokens of the model that is replayed
     offers_code_tool: bool = False  # the server's, whose runs the usage does not count
-    moved_tokens: int = 0  # taken out of the blocks by an edit, and sent after them
+    growth: float = 0  # what edits added to it, as a share of its logged size
     name: str | None = None  # by which another prompt can extend this one
     extends: tuple[str, int] | None = None  # a prompt, and how many of its blocks come before these
 
@@ -74,6 +74,9 @@ class PackedPrompt(Struct, kw_only=True, gc=False):
 
     def unpacked(self) -> Blocks:
         return np.frombuffer(self.blocks, _core.BLOCK)
+
+    def estimated_tokens(self) -> float:
+        return float(self.unpacked()["tokens"].sum())
 
 
 def as_served(markers: list[Marker], rules: Rules) -> list[Marker]:

@@ -7,7 +7,10 @@ from sim._core import Cause, Marking, PrefixTree
 from sim.columns import UNKNOWN
 from sim.prompt.blocks import Blocks, Marker
 from sim.prompt.bodies.body import Body
+from sim.prompt.dialect import Api, Dialect
 from sim.rules import Model
+
+NO_ROUTE = "none"
 
 _AFTER_ANY_REQUEST = np.iinfo(np.int64).max
 
@@ -44,13 +47,21 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
     """It has a body while its log is being read, and a prompt once that is hashed."""
 
     model: Model
-    session: int = UNKNOWN  # these two are numbered as in its trace
+    session: int = UNKNOWN  # labels are numbers, which mean nothing outside one trace
     route: int = UNKNOWN
     batch: bool = False
+    api: int = Api.UNKNOWN
     body: Body | None = None
-    moved_tokens: float = 0  # taken out of the body, and so to be sent after the prefix
+    route_name: str = NO_ROUTE  # these three are known only with a body
+    scope: int = UNKNOWN
+    time_us: int = 0
+    sent_last: int = 0  # the blocks that edits have put behind every marker
     prompt: Prompt | None = None
     # The request that it continues or differs from, as that was sent, and how it differs from it in the log.
     predecessor: "Request | None" = None
     change: Cause = Cause.NONE
     asks_new_question: bool = False
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect.of(self.api, self.model)

@@ -117,7 +117,7 @@ def _sizes(row: SimpleNamespace) -> Literal["exact", "estimated", "inferred"]:
 
 
 def _usage(trace: Trace, row: SimpleNamespace, labels: LineLabels) -> Usage:
-    is_edited = trace.read_under.client.normalize and not row.inferred  # so its cache counters are of another prompt
+    is_edited = trace.read_under.text_edits() and not row.inferred  # so its cache counters are of another prompt
     return Usage(
         prompt_tokens=_known(row.recorded_prompt),
         read=None if is_edited else _known(row.recorded_read),

@@ -53,7 +53,7 @@ class _Collected(Calls):
     tip: Int64s  # UNKNOWN until the prompt is inferred
     first_marker: Int32s
     marker_count: Int32s
-    moved_tokens: Int32s
+    added_tokens: Int32s
     by_prefix: Bools
     token_ratio: Floats  # from its recorded counts to the tokens of the model that is replayed
 
@@ -93,7 +93,7 @@ class Builder:
         else:
             inserted = {}
         by_prefix = look_up([model.rules.mechanism == "prefix" for model in models], calls.model) | calls.inferred
-        defaults = {"first_marker": 0, "marker_count": 0, "moved_tokens": 0, "by_prefix": by_prefix}
+        defaults = {"first_marker": 0, "marker_count": 0, "added_tokens": 0, "by_prefix": by_prefix}
         defaults["token_ratio"] = self._tokenizers.ratios(batch.names, logged.logged_model, logged.model)
         if "by_prefix" in inserted:
             inserted["by_prefix"] = by_prefix | inserted["by_prefix"]
@@ -213,8 +213,8 @@ class Builder:
         tree, tips, recorded = self._forest.tree, columns["tip"], columns["recorded_prompt"]
         unsized = np.flatnonzero(columns["prompt_tokens"] == UNKNOWN)
         tail_tokens = look_up([model.rules.tail_tokens for model in models], columns["model"])
-        after_blocks = tail_tokens[unsized] + columns["moved_tokens"][unsized]
-        totals = converted(recorded[unsized], take(columns["token_ratio"], unsized))
+        after_blocks = tail_tokens[unsized]
+        totals = converted(recorded[unsized] + columns["added_tokens"][unsized], take(columns["token_ratio"], unsized))
         exact = (totals != UNKNOWN) & ~columns["server_tools"][unsized]
         tree.fix_sizes(tips[unsized[exact]], (totals - after_blocks)[exact].clip(0))
         ends = tree.fix_sizes(tips, UNKNOWN)

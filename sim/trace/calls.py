@@ -30,6 +30,7 @@ class Call(Struct, kw_only=True, gc=False):
     file: int = UNKNOWN  # its reader does not know this
     body: LoggedBody | None = None
     prompt: PackedPrompt | None = None
+    api: int = 0  # the Api of its body
     model: str | None = None  # as logged
     logged_model: str | None = None  # if the trace was converted under another
     served_model: str | None = None  # as the response names it
@@ -114,6 +115,7 @@ def batch_of(calls: Sequence[Call]) -> CallBatch:
         line=[call.line for call in calls],
         model=[names[call.model] for call in calls],
         logged_model=[names[call.logged_model or call.model] for call in calls],
+        api=[call.api for call in calls],
         session=[names[call.session] for call in calls],
         route=[names[call.route] for call in calls],
         scope=[names[call.scope] for call in calls],

@@ -96,7 +96,7 @@ class Forest:
             "tip": tips,
             "first_marker": self.add_markers([at for at, _ in markers], [is_long for _, is_long in markers], counts),
             "marker_count": counts,
-            "moved_tokens": list(map(_moved_tokens, prompts, calls.recorded_prompt.tolist())),
+            "added_tokens": list(map(_added_tokens, prompts, calls.recorded_prompt.tolist())),
             "by_prefix": [prompt is not None and prompt.block_tokens > 0 for prompt in prompts],
         }
 
@@ -148,11 +148,6 @@ class Forest:
                     names.append(arrival.prompt.name)
 
 
-def _moved_tokens(prompt: PackedPrompt | None, recorded: int) -> int:
-    """Scaled to a recorded total, as the blocks are."""
-    if not prompt or not prompt.moved_tokens:
-        return 0
-    if recorded == UNKNOWN:
-        return prompt.moved_tokens
-    estimate = prompt.moved_tokens + float(prompt.unpacked()["tokens"].sum())
-    return round(recorded * prompt.moved_tokens / estimate)
+def _added_tokens(prompt: PackedPrompt | None, recorded: int) -> int:
+    """What edits add to a recorded total."""
+    return round(recorded * prompt.growth) if prompt and recorded != UNKNOWN else 0

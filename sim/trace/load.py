@@ -52,7 +52,8 @@ def read_traffic(
     scenario, sources, notes = scenario or Scenario(), find_sources(paths, sizes), Notes()
     notes.file_sizes = {source.name: source.size for source in sources}
     builder = Builder(scenario, [source.name for source in sources])
-    if scheduler:
+    # An edit that remembers must see the files one after another.
+    if scheduler and not any(edit.remembers for edits in scenario.text_edits().values() for edit in edits):
         from sim.trace.on_cluster import read_on_cluster
 
         batches = read_on_cluster(sources, scenario, notes, scheduler, progress)
@@ -75,8 +76,8 @@ def read_traffic(
             return gathered
         hint = [HOW_TO_NAME_COLUMNS] if notes.unknown_files else []
         raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *notes.sentences(), *hint]))
-    if scenario.client.normalize and not notes.files_with_bodies:
-        raise InputError("client.normalize works on the text of request bodies, and this trace has none")
+    if not notes.files_with_bodies and (edits := [edit for own in scenario.text_edits().values() for edit in own]):
+        raise InputError(f"the edit {edits[0]} works on the text of request bodies, and this trace has none")
     trace = builder.finish(notes)
     return dated_by_day(trace) or note_sizes_only(trace)
 
@@ -91,7 +92,7 @@ def as_trace(
     scenario = scenario or traffic.read_under
     if scenario.reading() != traffic.read_under.reading():
         raise InputError(
-            "the trace was read under another model, rules, aliases, seed, columns or normalization; read it again"
+            "the trace was read under another model, rules, aliases, seed, columns or edits of text; read it again"
         )
     return traffic, scenario
 

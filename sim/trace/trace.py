@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from sim._core import PrefixTree
 from sim.columns import UNKNOWN, Bools, Columns, Floats, Int32s, Int64s, Uint8s, batches, distinct, look_up
 from sim.prompt.blocks import Marker, Refusal
-from sim.prompt.request import Prompt, Request
+from sim.prompt.dialect import Dialect
+from sim.prompt.request import NO_ROUTE, Prompt, Request
 from sim.rules import Model, Rules
 from sim.scenario import Scenario
 from sim.units import MICROS
 
-NO_ROUTE = "none"
 LABELS = (
     "session",
     "route",
@@ -61,6 +61,7 @@ class Logged(Columns):
     recorded_written_long: Int32s
     recorded_ttft_us: Int64s
     answered_us: Int64s  # the delay to the first sign of the response
+    api: Uint8s  # an Api
     refusal: Uint8s  # a Refusal
     estimated: Bools  # the blocks' sizes are estimates, scaled to recorded_prompt if that is known
     inferred: Bools  # the log has no prompt, so the blocks are inferred from its counters
@@ -126,6 +127,9 @@ class Trace:
     def model_of(self, request: int) -> Model:
         return self.models[int(self.requests.model[request])]
 
+    def dialect_of(self, request: int) -> Dialect:
+        return Dialect.of(int(self.requests.api[request]), self.model_of(request))
+
     def file_of(self, request: int) -> str:
         return self.file_names[int(self.requests.file[request])]
 
@@ -142,11 +146,13 @@ class Trace:
         """In order of arrival, and only as they are asked for."""
         for rows in batches(len(self)):
             batch = self.requests.take(rows)
-            columns = (batch.model, batch.session, batch.route, batch.batch)
-            for prompt, model, session, route, in_batch in zip(
+            columns = (batch.model, batch.session, batch.route, batch.batch, batch.api)
+            for prompt, model, session, route, in_batch, api in zip(
                 self._prompts(batch), *(c.tolist() for c in columns), strict=True
             ):
-                yield Request(model=self.models[model], session=session, route=route, batch=in_batch, prompt=prompt)
+                yield Request(
+                    model=self.models[model], session=session, route=route, batch=in_batch, api=api, prompt=prompt
+                )
 
     def _prompts(self, requests: Requests) -> Iterator[Prompt]:
         counts = requests.marker_count

@@ -77,6 +77,10 @@ class Body(Struct, gc=False):
         given = (self.system, self.instructions, self.system_instruction, self.system_instruction_camel)
         return next((raw for raw in given if raw is not ABSENT), ABSENT)
 
+    def system_field(self) -> str | None:
+        names = ("system", "instructions", "system_instruction", "system_instruction_camel")
+        return next((name for name in names if getattr(self, name) is not ABSENT), None)
+
     def turns(self) -> tuple[str, list[Raw]]:
         """The messages, and the name of their field."""
         if isinstance(self.input, str):

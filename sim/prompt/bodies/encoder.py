@@ -2,6 +2,9 @@
 
 from itertools import accumulate, repeat
 
+import numpy as np
+
+from sim._core import Flag
 from sim.prompt.blocks import PackedPrompt, Refusal, check_markers
 from sim.prompt.bodies import sections
 from sim.prompt.bodies.body import ABSENT, Body
@@ -19,10 +22,10 @@ class BodyEncoder:
         self._pieces: dict[Model, Pieces] = {}
         self._threads = Threads()
 
-    def encode(self, body: Body, model: Model, reply: Reply | None = None) -> PackedPrompt | None:
+    def encode(self, body: Body, model: Model, reply: Reply | None = None, sent_last: int = 0) -> PackedPrompt | None:
         """None if part of the prompt is neither in the body nor in an earlier one whose `reply` was given.
 
-        Raises FieldError, with a field inside the body.
+        The last `sent_last` blocks are no place for a marker. Raises FieldError, with a field inside the body.
         """
         if model not in self._pieces:
             self._pieces[model] = Pieces(model.rules)
@@ -32,7 +35,12 @@ class BodyEncoder:
         if reply and body.can_be_continued():
             inherited = len(conversation.messages) - len(body.turns()[1])
             self._threads.hold(conversation, inherited, reply, keeps_markers=model.rules.lookup == "messages")
-        return _marked(body, conversation, model.rules)
+        prompt = _marked(body, conversation, model.rules)
+        if sent_last and model.rules.mechanism == "markers":
+            blocks = prompt.unpacked().copy()
+            blocks["flags"][-sent_last:] &= ~np.uint8(Flag.MARKABLE)
+            prompt.blocks = blocks.tobytes()
+        return prompt
 
     def block_texts(self, body: Body, model: Model) -> list[BlockText | None]:
         """One for each block of a prompt that it has encoded, or None where the text is not in this body."""

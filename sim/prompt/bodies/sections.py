@@ -19,7 +19,7 @@ Section = tuple[int, list[Part]]  # a tier, and blocks in it
 
 _Blocks = list[dict[str, Any]]
 _IN_SYSTEM_PROMPT = ("web_search", "web_fetch")  # switching these on or off keeps the tools' cache
-_ROLES = {"developer": "system", "model": "assistant", "tool": "user", "function": "user"}
+ROLES = {"developer": "system", "model": "assistant", "tool": "user", "function": "user"}
 
 
 def tools(raw: Raw, rules: Rules) -> Section:
@@ -46,7 +46,7 @@ def message(raw: Raw, rules: Rules) -> Section:
         role, content = openai.message(fields)
     if not isinstance(role, str):
         raise FieldError("role", "expected a string")
-    role = _ROLES.get(role, role)
+    role = ROLES.get(role, role)
     try:
         parts = _parts(role, content, rules)
     except FieldError as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 from typing import ClassVar, Self
 
+from sim.prompt.dialect import Dialect
 from sim.prompt.request import Request
 from sim.rules import Model
 
@@ -14,7 +15,7 @@ Editor = Callable[[Request], Request]
 class Stage(Enum):
     """What an edit works on. The stages come in this order."""
 
-    TEXT = auto()  # so it is applied as a log is read
+    TEXT = auto()  # on the body, through a `Draft`, and so as a log is read
     BLOCKS = auto()
     MARKERS = auto()
 
@@ -26,6 +27,8 @@ class Edit(ABC):
     """
 
     stage: ClassVar[Stage]
+    changes_prompt: ClassVar[bool] = True  # the model would see other text, or the same text in another order
+    remembers: ClassVar[bool] = False  # what it makes of a body depends on earlier ones
 
     @abstractmethod
     def start(self) -> Editor:
@@ -34,10 +37,14 @@ class Edit(ABC):
         It returns the request itself if that has nothing to fix.
         """
 
-    @property
     @abstractmethod
+    def described(self, dialect: Dialect) -> str:
+        """What to change in the application, in the words of its API."""
+
+    @property
     def instruction(self) -> str:
-        """What to change in the application."""
+        """The same for Anthropic's API."""
+        return self.described(Dialect.default())
 
     def caveats(self, models: Iterable[Model], covered: Mapping[Model, int]) -> list[str]:
         """What to tell the user, given a trace's models and the requests of each that the edit is for.
@@ -83,3 +90,17 @@ def chained(edits: Iterable[Edit]) -> Editor:
         return request
 
     return editors[0] if len(editors) == 1 else edit_in_turn
+
+
+class RouteEditors:
+    """The editor of each route. Routes share what an edit that they have in common remembers."""
+
+    def __init__(self, edits: Mapping[str | None, Iterable[Edit]]) -> None:
+        """Under None are the edits of every route that is not named."""
+        started = {edit: edit.start() for listed in edits.values() for edit in listed}
+        self._editors = {route: [started[edit] for edit in listed] for route, listed in edits.items()}
+
+    def edit(self, request: Request) -> Request:
+        for editor in self._editors.get(request.route_name, self._editors.get(None, [])):
+            request = editor(request)
+        return request

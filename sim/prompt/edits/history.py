@@ -7,6 +7,7 @@ from msgspec import structs
 
 from sim._core import BLOCK, Marking, Tier
 from sim.prompt.blocks import Blocks
+from sim.prompt.dialect import Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
 from sim.prompt.request import Request
 
@@ -20,8 +21,7 @@ class KeepHistory(Edit):
     def __str__(self) -> str:
         return "history"
 
-    @property
-    def instruction(self) -> str:
+    def described(self, dialect: Dialect) -> str:
         return "Trim rarely and by much: let the prompt double before you cut it back."
 
     def start(self) -> Editor:

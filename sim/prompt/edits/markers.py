@@ -10,6 +10,7 @@ from msgspec import structs
 from sim._core import PrefixTree, Tier
 from sim.errors import InputError, shown
 from sim.prompt.blocks import Refusal
+from sim.prompt.dialect import Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage, listed
 from sim.prompt.request import Prompt, Request
 from sim.rules import Model
@@ -83,10 +84,10 @@ class PlaceMarkers(Edit):
     """Each has the TTL that the log has at its place."""
 
     stage = Stage.MARKERS
+    changes_prompt = False
     places: Places
 
-    @property
-    def instruction(self) -> str:
+    def described(self, dialect: Dialect) -> str:
         if not self.places:
             return "Remove cache_control."
         return f"Put cache_control only on {', and on '.join(place.described() for place in self.places)}."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from sim._core import Cause
+from sim.prompt.dialect import Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
 from sim.prompt.edits.parameters import with_parameters_of
 from sim.prompt.request import Request
@@ -17,8 +18,7 @@ class KeepModel(Edit):
     def __str__(self) -> str:
         return "model"
 
-    @property
-    def instruction(self) -> str:
+    def described(self, dialect: Dialect) -> str:
         return "Keep a conversation on the model that it began with."
 
     def start(self) -> Editor:

@@ -1,18 +1,17 @@
-"""Takes one kind of drift out of one part of a body's text."""
+"""Takes one kind of drift out of one part of a body's text. A value that is taken out is sent after the markers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import msgspec
-from msgspec import Raw, structs
-from xxhash import xxh3_64_intdigest
+from msgspec import structs
 
-from sim._core import estimate_tokens
 from sim.errors import shown
-from sim.prompt.bodies.body import ABSENT
+from sim.prompt.dialect import Dialect
+from sim.prompt.drafts import Block, Draft, Message
 from sim.prompt.edits.edit import Edit, Editor, Stage
+from sim.prompt.edits.memory import Memory
 from sim.prompt.request import Request
 from sim.prompt.volatile import PATTERNS, REWORDINGS
 
@@ -22,24 +21,25 @@ class Drift(NamedTuple):
     fix: str
 
 
+_MOVE = "Move it to the end of the newest message."
 DRIFTS = {
     "unicode": Drift("The Unicode form changes", "Normalise the text to NFC before you send it."),
     "whitespace": Drift("Whitespace changes", "Build the text in one way, with the same line ends and spacing."),
     "key_order": Drift("The order of keys changes", "Serialise with sorted keys."),
-    "clock": Drift("A clock or date changes", "Move it after the last marker, into the newest message."),
-    "version": Drift("A version number changes", "Take it out of the prompt, or move it after the last marker."),
-    "id": Drift("An id changes", "Move it after the last marker, or into the request's metadata."),
-    "edit": Drift("The content changes", "Put what varies after what does not, with a marker between them."),
+    "clock": Drift("A clock or date changes", _MOVE),
+    "version": Drift("A version number changes", _MOVE),
+    "id": Drift("An id changes", _MOVE),
+    "edit": Drift("The content changes", "Move the part that varies to the end of the newest message."),
 }
 
 _SPELLING = re.compile(
     r"(?P<kind>\w+)@(?P<part>tools|system|messages)(?:\[(?P<item>\d{1,6})\])?"
     r"(?:\[(?P<start>\d{1,9}):(?:-(?P<end>[1-9]\d{0,8}))?\])?"
 )
-_STRUCTURE = frozenset(
-    {"type", "role", "name", "id", "tool_use_id", "tool_call_id", "cache_control", "cachePoint", "source"}
-)
-_REMEMBERED_BYTES = 64 << 20
+# Only these hold prose. Anything else names, encodes or signs something, or is a tool's own data.
+_PROSE = frozenset({"text", "content", "output", "description"})
+_DATA = frozenset({"input", "arguments", "args", "response"})
+_NEVER_INSIDE = frozenset({"source", "citations", "annotations"})
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,14 @@ class Normalize(Edit):
     def __str__(self) -> str:
         return f"{self.kind}@{self._place}"
 
-    @property
-    def instruction(self) -> str:
-        return f"{DRIFTS[self.kind].title} in {self._place}. {DRIFTS[self.kind].fix}"
+    def described(self, dialect: Dialect) -> str:
+        title, fix = DRIFTS[self.kind]
+        if self.kind not in REWORDINGS and dialect.has_markers:
+            fix += (
+                f" Make it a block of its own, after the last {dialect.marker_name}. If caching is automatic, put an "
+                "explicit one before it, or the entry would end in what changes."
+            )
+        return f"{title} in {self._place}. {fix}"
 
     def start(self) -> Editor:
         return _Normalizer(self).normalize
@@ -79,85 +84,111 @@ class Normalize(Edit):
         return f"{place}[{self.kept_start}:{-self.kept_end or ''}]" if self.kind == "edit" else place
 
 
-class _Normalized(NamedTuple):
-    json: Raw | None  # None if there was nothing to fix
-    moved_tokens: float
-
-
 class _Normalizer:
-    """Remembers what it made of each piece of JSON, since a conversation sends the same ones again."""
+    """Remembers what it made of each message, since a conversation sends the same ones again."""
 
     def __init__(self, edit: Normalize) -> None:
         self._edit = edit
-        self._known: dict[int, _Normalized] = {}
-        self._known_bytes = 0
+        self._known: Memory[tuple[int, int], tuple[Message | None, list[str]]] = Memory()
 
     def normalize(self, request: Request) -> Request:
-        body, edit = request.body, self._edit
-        if not body:
+        if not request.body:
             return request
+        draft, edit, taken = Draft(request), self._edit, list[str]()
         if edit.part == "messages":
-            field, messages = body.turns()
-            fixed = {
-                index: self._of(message, None) for index, message in enumerate(messages) if edit.item in (None, index)
-            }
-            changed = {index: found.json for index, found in fixed.items() if found.json is not None}
-            if not changed:
-                return request
-            value: Any = [changed.get(index, message) for index, message in enumerate(messages)]
-            moved_tokens = sum(found.moved_tokens for found in fixed.values())
+            self._in_messages(draft, taken)
         else:
-            field, raw = edit.part, body.tool_list() if edit.part == "tools" else body.system_prompt()
-            value, moved_tokens = (None, 0) if raw is ABSENT else self._of(raw, edit.item)
-            if value is None:
-                return request
-        edited = structs.replace(body, **{field: value})
-        return structs.replace(request, body=edited, moved_tokens=request.moved_tokens + moved_tokens)
+            blocks = draft.tools if edit.part == "tools" else draft.system
+            own = slice(None) if edit.item is None else draft.logged_item(edit.part, edit.item)
+            blocks[own] = _normalized(blocks[own], edit, taken)
+        if taken:
+            label = f"<{edit.kind}>:" if len(taken) == 1 else f"Each <{edit.kind}>, in order:"
+            draft.send_last([draft.text("\n".join([label, *taken]))])
+        return draft.done()
 
-    def _of(self, raw: Raw, item: int | None) -> _Normalized:
-        key = xxh3_64_intdigest(raw)
-        if key not in self._known:
-            self._known_bytes += len(raw)
-            if self._known_bytes > _REMEMBERED_BYTES:
-                self._known, self._known_bytes = {}, 0
-            value, taken = msgspec.json.decode(raw), list[str]()
-            logged = msgspec.json.encode(value)
-            if item is not None and isinstance(value, list):
-                value[item : item + 1] = _normalized(value[item : item + 1], self._edit, taken)
-            else:
-                value = _normalized(value, self._edit, taken)
-            fixed = msgspec.json.encode(value)
-            moved_tokens = estimate_tokens(" ".join(taken).encode())
-            self._known[key] = _Normalized(None if fixed == logged else Raw(fixed), moved_tokens)
-        return self._known[key]
+    def _in_messages(self, draft: Draft, taken: list[str]) -> None:
+        """They are numbered as in the body, where the first ones can be the system prompt."""
+        item, messages = self._edit.item, draft.messages
+        for index in range(draft.opening):
+            if item in (None, index):
+                own = draft.logged_item("messages", index)
+                draft.system[own] = _normalized(draft.system[own], self._edit, taken)
+        sent_last = draft.sent_last
+        for index, message in enumerate(messages):
+            if item not in (None, index + draft.opening):
+                continue
+            if sent_last and index == len(messages) - 1:  # what is behind the markers is where it belongs
+                blocks = message.blocks
+                fixed = _normalized(blocks[:-sent_last], self._edit, taken)
+                messages[index] = message.with_blocks([*fixed, *blocks[-sent_last:]])
+                continue
+            key = (message.key, draft.dialect.api)
+            if (known := self._known.get(key)) is None:
+                own_values: list[str] = []
+                edited = message.with_blocks(_normalized(message.blocks, self._edit, own_values))
+                known = (None if edited is message else edited, own_values)
+                self._known.put(key, known, 0 if edited is message else 3 * len(edited.json))
+            messages[index] = known[0] or message
+            taken += known[1]
 
 
-def _normalized(value: Any, edit: Normalize, taken: list[str]) -> Any:
-    """A JSON value without the drift. What that takes out of it is added to `taken`."""
-    if edit.kind in REWORDINGS:
-        return _each_text(value, REWORDINGS[edit.kind], sorts_keys=edit.kind == "key_order")
+def _normalized(blocks: Sequence[Block], edit: Normalize, taken: list[str]) -> list[Block]:
+    """Without the drift. What that takes out of them is added to `taken`."""
+
+    def each(change: Callable[[str], Any]) -> list[Block]:
+        # Thinking is signed, so it must go back as it came.
+        return [
+            block
+            if block.kind == "thinking"
+            else structs.replace(block, json=_each_text(block.json, change, edit.kind))
+            for block in blocks
+        ]
 
     def take(text: str) -> str:
         taken.append(text)
         return f"<{edit.kind}>"
 
+    if edit.kind in REWORDINGS:
+        return each(REWORDINGS[edit.kind])
     if edit.kind in PATTERNS:
-        return _each_text(value, lambda text: PATTERNS[edit.kind].sub(lambda found: take(found[0]), text))
+        pattern = PATTERNS[edit.kind]
+        return each(lambda text: pattern.sub(lambda found: found[0] if _cuts_a_word(found) else take(found[0]), text))
     texts = [""]
-    _each_text(value, texts.append)
+    each(texts.append)
     longest = max(texts, key=len)
     start, stop = edit.kept_start, len(longest) - edit.kept_end
-    if stop < start:  # too short to be a version of that text
-        return value
-    cut = longest[:start] + take(longest[start:stop]) + longest[stop:]
-    return _each_text(value, lambda text: cut if text == longest else text)
+    if stop < start or not longest:  # too short to be a version of that text
+        return list(blocks)
+    # It ends between words, judged by the kept text alone so that every version is cut alike.
+    while start and _is_in_a_word(longest[start - 1]):
+        start -= 1
+    while stop < len(longest) and _is_in_a_word(longest[stop]):
+        stop += 1
+    return each(lambda text: text[:start] + take(text[start:stop]) + text[stop:] if text == longest else text)
 
 
-def _each_text(value: Any, change: Callable[[str], Any], sorts_keys: bool = False) -> Any:
+def _is_in_a_word(character: str) -> bool:
+    """Scripts from Thai on, such as Chinese, put no spaces between words, and so can be cut anywhere."""
+    return character < "\u0e00" and (character.isalnum() or character == "_")
+
+
+def _cuts_a_word(found: re.Match[str]) -> bool:
+    text = found.string
+    return any(map(_is_in_a_word, text[found.start() - 1 : found.start()] + text[found.end() : found.end() + 1]))
+
+
+def _each_text(
+    value: Any, change: Callable[[str], Any], kind: str, is_text: bool = False, in_data: bool = False
+) -> Any:
+    """A tool call's data is only ever reworded, since a value that left it would leave it invalid."""
+    if isinstance(value, str):
+        return change(value) if is_text or in_data else value
     if isinstance(value, list):
-        return [_each_text(item, change, sorts_keys) for item in value]
-    if isinstance(value, dict):
-        if sorts_keys:
-            return {key: _each_text(value[key], change, sorts_keys) for key in sorted(value)}
-        return {key: item if key in _STRUCTURE else _each_text(item, change) for key, item in value.items()}
-    return change(value) if isinstance(value, str) else value
+        return [_each_text(item, change, kind, is_text, in_data) for item in value]
+    if not isinstance(value, dict):
+        return value
+    edited = dict(sorted(value.items())) if kind == "key_order" else dict(value)
+    for key, item in edited.items():
+        if in_data or (key not in _NEVER_INSIDE and (key not in _DATA or kind in REWORDINGS)):
+            edited[key] = _each_text(item, change, kind, key in _PROSE, in_data or key in _DATA)
+    return edited

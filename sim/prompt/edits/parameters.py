@@ -7,6 +7,7 @@ from msgspec import structs
 
 from sim._core import Kind, Marking
 from sim.prompt.blocks import Blocks
+from sim.prompt.dialect import Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
 from sim.prompt.request import Request
 
@@ -18,8 +19,7 @@ class KeepParameters(Edit):
     def __str__(self) -> str:
         return "parameters"
 
-    @property
-    def instruction(self) -> str:
+    def described(self, dialect: Dialect) -> str:
         return "Keep it the same for the whole conversation."
 
     def start(self) -> Editor:

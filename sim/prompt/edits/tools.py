@@ -12,6 +12,7 @@ from msgspec import structs
 
 from sim._core import BLOCK, Kind, Marking, Tier
 from sim.prompt.blocks import Blocks
+from sim.prompt.dialect import Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
 from sim.prompt.request import Request
 
@@ -26,8 +27,7 @@ class KeepToolOrder(Edit):
     def __str__(self) -> str:
         return "tool_order"
 
-    @property
-    def instruction(self) -> str:
+    def described(self, dialect: Dialect) -> str:
         return "Sort the tools by name."
 
     def start(self) -> Editor:
@@ -46,8 +46,7 @@ class KeepTools(Edit):
     def __str__(self) -> str:
         return "tools"
 
-    @property
-    def instruction(self) -> str:
+    def described(self, dialect: Dialect) -> str:
         return "Send the same tools every time, or load the rare ones with defer_loading."
 
     def start(self) -> Editor:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from sim.errors import InputError
 from sim.prompt.blocks import Refusal
+from sim.prompt.dialect import Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
 from sim.prompt.edits.markers import Places
 from sim.prompt.request import Prompt, Request
@@ -21,10 +22,10 @@ class SetTtl(Edit):
     """For every marker, on the models that offer this TTL."""
 
     stage = Stage.MARKERS
+    changes_prompt = False
     ttl: Duration
 
-    @property
-    def instruction(self) -> str:
+    def described(self, dialect: Dialect) -> str:
         return f'Set "ttl": "{self.ttl}" in every cache_control.'
 
     def caveats(self, models: Iterable[Model], covered: Mapping[Model, int]) -> list[str]:
@@ -52,13 +53,13 @@ class LongMarkers(Edit):
     """The long TTL for the first `count` markers, and the short one for the rest."""
 
     stage = Stage.MARKERS
+    changes_prompt = False
     count: int
     # If the markers were placed, it is these that are counted, so that a place keeps its TTL in a prompt that lacks
     # an earlier one.
     places: Places | None = None
 
-    @property
-    def instruction(self) -> str:
+    def described(self, dialect: Dialect) -> str:
         if not self.count:
             return "Give every marker the short ttl."
         first = "the first marker" if self.count == 1 else f"the first {self.count} markers"

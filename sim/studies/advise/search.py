@@ -67,8 +67,8 @@ class Study:
         client = (base.client | choice.everywhere).settings()
         routes = base.routes | {name: base.routes.get(name, Policy()) | policy for name, policy in choice.routes}
         logs = structs.replace(base.logs, survival=1.0) if choice.undiscounted else base.logs
-        normalize = choice.normalize or base.client.normalize
-        return structs.replace(base, client=Client(**client, normalize=normalize), routes=routes, logs=logs)
+        client["normalize"] = choice.normalize or base.client.normalize
+        return structs.replace(base, client=Client(**client), routes=routes, logs=logs)
 
     def simulate(self, choice: Choice) -> Simulation:
         if choice.normalize not in self._what_ifs:
