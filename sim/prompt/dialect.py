@@ -103,6 +103,18 @@ class Dialect(NamedTuple):
         """Chat Completions lacks OpenAI's."""
         return self.rules.long_ttl is not None and not (self.has_breakpoints and self.api == Api.CHAT)
 
+    @property
+    def no_output(self) -> str:
+        """How a call that is only for the cache asks for as little output as it can."""
+        if self.api == Api.RESPONSES and self.has_breakpoints:
+            return "prompt_cache_options.prewarm true"
+        least = {
+            Api.CONVERSE: "maxTokens 1",
+            Api.CHAT: "max_completion_tokens 1",
+            Api.RESPONSES: "max_output_tokens 16",
+        }
+        return least.get(self.api, "max_tokens 0")
+
     def marker(self, marking: int) -> dict[str, Any]:
         """The value under `marker_name`."""
         ttl = {"ttl": str(self.rules.long_ttl)} if marking == Marking.LONG_TTL and self.offers_long_ttl else {}

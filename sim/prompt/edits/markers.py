@@ -10,7 +10,7 @@ from msgspec import structs
 from sim._core import PrefixTree, Tier
 from sim.errors import InputError, shown
 from sim.prompt.blocks import Refusal
-from sim.prompt.dialect import Dialect
+from sim.prompt.dialect import Api, Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage, listed
 from sim.prompt.request import Prompt, Request
 from sim.rules import Model
@@ -88,9 +88,15 @@ class PlaceMarkers(Edit):
     places: Places
 
     def described(self, dialect: Dialect) -> str:
-        if not self.places:
-            return "Remove cache_control."
-        return f"Put cache_control only on {', and on '.join(place.described() for place in self.places)}."
+        name, where = dialect.marker_name, ", and on ".join(place.described() for place in self.places)
+        if dialect.api == Api.CONVERSE:
+            return (
+                f"Put a {name} only after {where.replace('and on', 'and after')}." if where else f"Remove every {name}."
+            )
+        sentence = f"Put {name} only on {where}." if where else f"Remove {name}."
+        if dialect.rules.automatic_caching == "default" and LAST not in self.places:
+            sentence += ' Set prompt_cache_options.mode to "explicit".'
+        return sentence
 
     def caveats(self, models: Iterable[Model], covered: Mapping[Model, int]) -> list[str]:
         for rules in (model.rules for model in covered):
@@ -106,6 +112,9 @@ class PlaceMarkers(Edit):
         if not prompt or request.model.rules.mechanism != "markers":
             return request
         depths = sorted({place.depth_in(prompt.tree, prompt.tip) for place in self.places} - {0})
+        rules = request.model.rules
+        if rules.automatic_caching == "default" and LAST in self.places and prompt.markers:
+            depths = sorted({*depths, max(*depths[-1:], 0, prompt.markers[-1][0])})  # the implicit one stays on
         long_until = _long_until(prompt)
         markers = [(depth, depth <= long_until) for depth in depths]
         refusal = prompt.refusal if prompt.refusal in _NOT_FOR_ITS_MARKERS else Refusal.NONE

@@ -20,7 +20,7 @@ class KeepParameters(Edit):
         return "parameters"
 
     def described(self, dialect: Dialect) -> str:
-        return "Keep it the same for the whole conversation."
+        return "Keep the request's parameters the same for the whole conversation."
 
     def start(self) -> Editor:
         return _keep_parameters

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from sim._core import BLOCK, Kind, Marking, Tier
 from sim.prompt.blocks import Blocks
-from sim.prompt.dialect import Dialect
+from sim.prompt.dialect import Api, Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
 from sim.prompt.request import Request
 
@@ -47,7 +47,8 @@ class KeepTools(Edit):
         return "tools"
 
     def described(self, dialect: Dialect) -> str:
-        return "Send the same tools every time, or load the rare ones with defer_loading."
+        can_defer = dialect.api == Api.MESSAGES and dialect.has_markers
+        return f"Send the same tools every time{', or load the rare ones with defer_loading' if can_defer else ''}."
 
     def start(self) -> Editor:
         last_sent: dict[tuple[int, int], Blocks] = {}

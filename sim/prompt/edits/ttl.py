@@ -7,7 +7,7 @@ from msgspec import structs
 
 from sim.errors import InputError
 from sim.prompt.blocks import Refusal
-from sim.prompt.dialect import Dialect
+from sim.prompt.dialect import Api, Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
 from sim.prompt.edits.markers import Places
 from sim.prompt.request import Prompt, Request
@@ -26,7 +26,9 @@ class SetTtl(Edit):
     ttl: Duration
 
     def described(self, dialect: Dialect) -> str:
-        return f'Set "ttl": "{self.ttl}" in every cache_control.'
+        if dialect.has_breakpoints:
+            return f'Set "ttl": "{self.ttl}" in prompt_cache_options, and in any {dialect.marker_name} that has one.'
+        return f'Set "ttl": "{self.ttl}" in every {dialect.marker_name}.'
 
     def caveats(self, models: Iterable[Model], covered: Mapping[Model, int]) -> list[str]:
         models = list(models)
@@ -45,7 +47,8 @@ class SetTtl(Edit):
     def _set(self, request: Request) -> Request:
         if not request.prompt or not self._is_offered(request.model):
             return request
-        return _long_until(request, request.prompt, -1 if self.ttl == request.model.rules.ttl else float("inf"))
+        is_short = self.ttl == request.model.rules.ttl or not _can_ask_for_long(request)
+        return _long_until(request, request.prompt, -1 if is_short else float("inf"))
 
 
 @dataclass(frozen=True)
@@ -60,10 +63,11 @@ class LongMarkers(Edit):
     places: Places | None = None
 
     def described(self, dialect: Dialect) -> str:
+        name, rules = dialect.marker_name, dialect.rules
         if not self.count:
-            return "Give every marker the short ttl."
-        first = "the first marker" if self.count == 1 else f"the first {self.count} markers"
-        return f"Give {first} the long ttl, and the rest the short one."
+            return f'Set "ttl": "{rules.ttl}" in every {name}.'
+        first = f"the first {name}" if self.count == 1 else f"the first {self.count} {name} markers"
+        return f'Set "ttl": "{rules.longest_ttl}" in {first}, and "{rules.ttl}" in the rest.'
 
     def start(self) -> Editor:
         return self._set
@@ -76,7 +80,13 @@ class LongMarkers(Edit):
             depths = [place.depth_in(prompt.tree, prompt.tip) for place in self.places[: self.count]]
         else:
             depths = [depth for depth, _ in prompt.markers[: self.count]]
-        return _long_until(request, prompt, max(depths) if depths and rules.long_ttl else -1)
+        return _long_until(
+            request, prompt, max(depths) if depths and rules.long_ttl and _can_ask_for_long(request) else -1
+        )
+
+
+def _can_ask_for_long(request: Request) -> bool:
+    return request.api != Api.CHAT or request.dialect.offers_long_ttl
 
 
 def _long_until(request: Request, prompt: Prompt, last_long: float) -> Request:

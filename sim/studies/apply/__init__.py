@@ -1,0 +1,1 @@
+"""`sim apply`: the request log as it would have been sent under some settings."""
