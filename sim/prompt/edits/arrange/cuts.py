@@ -1,0 +1,120 @@
+"""Rules that say where to cut a text, and hold none of it."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Self
+
+from xxhash import xxh32_hexdigest
+
+from sim.errors import shown
+from sim.units import counted
+
+_ENDS = {
+    "para": re.compile(r"\n[ \t\r]*\n\s*"),
+    "line": re.compile(r"\n"),
+    "sentence": re.compile(r"\n|[.!?] +|。(?!\n)"),
+}
+_INSIDE_WORD = re.compile(r"(?<=\w)\w")
+_NOT_BLANK = re.compile(r"\S")
+_COUNTED = re.compile(r"(?P<unit>char|line|para):(?P<count>-?[1-9]\d{0,8})")
+_LABELLED = re.compile(r"(?P<side>before|after|each):(?P<length>[1-9]\d?)x(?P<digest>[0-9a-f]{8})")
+_UNITS = {"char": "character", "line": "line", "para": "paragraph"}
+
+
+class Cut(ABC):
+    def offsets(self, text: str) -> list[int]:
+        """In order. None parts a word, or leaves a blank piece, which providers refuse."""
+        kept = [0]
+        for at in self._wanted(text):
+            has_both_sides = at > 0 and _NOT_BLANK.search(text, kept[-1], at) and _NOT_BLANK.search(text, at)
+            if has_both_sides and not _INSIDE_WORD.match(text, at):
+                kept.append(at)
+        return kept[1:]
+
+    @abstractmethod
+    def _wanted(self, text: str) -> list[int]: ...
+
+    @abstractmethod
+    def described(self) -> str:
+        """To follow "Split it"."""
+
+
+@dataclass(frozen=True)
+class Counted(Cut):
+    """After this many units, or before the last few if `count` is negative."""
+
+    unit: str  # char, line or para
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.unit}:{self.count}"
+
+    def described(self) -> str:
+        units = _UNITS[self.unit] if abs(self.count) == 1 else counted(abs(self.count), _UNITS[self.unit])
+        return f"after its first {units}" if self.count > 0 else f"before its last {units}"
+
+    def _wanted(self, text: str) -> list[int]:
+        if self.unit == "char":
+            return [self.count if self.count > 0 else len(text) + self.count]
+        starts = starts_of(self.unit, text)
+        return [starts[self.count - (self.count > 0)]] if abs(self.count) <= len(starts) else []
+
+
+@dataclass(frozen=True)
+class Labelled(Cut):
+    """At a sentence or line of the application's template, which is known by a hash of its first few characters."""
+
+    side: str  # before or after the first such one, or before each
+    length: int
+    digest: str
+
+    @classmethod
+    def of(cls, side: str, label: str) -> Self:
+        return cls(side, len(label), _digest(label))
+
+    def __str__(self) -> str:
+        return f"{self.side}:{self.length}x{self.digest}"
+
+    def described(self) -> str:
+        line = {"before": "before the", "after": "after the", "each": "before each"}[self.side]
+        return f"{line} line or sentence of the template whose first {counted(self.length, 'character')} hash to {self.digest}"
+
+    def _wanted(self, text: str) -> list[int]:
+        starts = [0, *starts_of("sentence", text)]
+        found = (n for n, at in enumerate(starts) if _digest(text[at : at + self.length]) == self.digest)
+        if self.side == "each":
+            return [starts[number] for number in found]
+        number = next(found, len(starts)) + (self.side == "after")
+        return starts[number : number + 1]
+
+
+@dataclass(frozen=True)
+class EachParagraph(Cut):
+    def __str__(self) -> str:
+        return "each:para"
+
+    def described(self) -> str:
+        return "at each blank line"
+
+    def _wanted(self, text: str) -> list[int]:
+        return starts_of("para", text)
+
+
+def parse_cut(text: str) -> Cut:
+    if found := _COUNTED.fullmatch(text):
+        return Counted(found["unit"], int(found["count"]))
+    if found := _LABELLED.fullmatch(text):
+        return Labelled(found["side"], int(found["length"]), found["digest"])
+    if text == str(EachParagraph()):
+        return EachParagraph()
+    raise ValueError(f"{shown(text)} should be like line:1, para:-1, char:-900, each:para or before:9x1a2b3c4d")
+
+
+def starts_of(unit: str, text: str) -> list[int]:
+    """Where each paragraph, line or sentence but the first begins. A line also ends a sentence."""
+    return [found.end() for found in _ENDS[unit].finditer(text) if found.end() < len(text)]
+
+
+def _digest(label: str) -> str:
+    return xxh32_hexdigest(label.encode(errors="replace"))

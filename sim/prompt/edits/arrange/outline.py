@@ -1,0 +1,115 @@
+"""The lists of blocks that a structural edit works on, whether a request has its body or only its hashes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from sim.prompt.dialect import Api, Dialect
+from sim.prompt.drafts import Block, Draft
+from sim.prompt.drafts.draft import SYSTEM
+from sim.prompt.request import Request
+
+# What a side call must have in common with its conversation, besides the prompt.
+_SETTINGS = (
+    *("tool_choice", "thinking", "output_config", "context_management", "anthropic_beta", "betas", "speed"),
+    *("reasoning", "reasoning_effort", "parallel_tool_calls", "prompt_cache_key", "additional_fields"),
+)
+
+
+class Outline(ABC):
+    """A holder of blocks is TOOLS, SYSTEM, or the index of a message."""
+
+    dialect: Dialect
+    session: int
+    scope: int
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of messages."""
+
+    @abstractmethod
+    def blocks(self, holder: int) -> tuple[Block, ...]: ...
+
+    @abstractmethod
+    def set_blocks(self, holder: int, blocks: Iterable[Block]) -> None:
+        """A message that is left with none is taken out."""
+
+    @abstractmethod
+    def role(self, index: int) -> str: ...
+
+    @abstractmethod
+    def text(self, text: str) -> Block: ...
+
+    @abstractmethod
+    def send_last(self, blocks: Sequence[Block], as_system: bool) -> None:
+        """Behind every marker: at the end of the newest message, or as a system message after it."""
+
+    @abstractmethod
+    def settings(self) -> Any:
+        """The parameters that are part of its prefix, for `use_settings` of another."""
+
+    @abstractmethod
+    def use_settings(self, settings: Any) -> None: ...
+
+    def takes_text(self, holder: int) -> bool:
+        """Whether the application writes it, and it can hold several blocks."""
+        return holder == SYSTEM or (holder >= 0 and self.role(holder) == "user")
+
+    @property
+    def can_append_system(self) -> bool:
+        """Anthropic takes one only after a user's message."""
+        api, has_it = self.dialect.api, self.dialect.rules.appends_system
+        if api in (Api.CONVERSE, Api.GEMINI) or not (has_it and len(self)):
+            return False
+        return self.role(len(self) - 1) != "assistant"
+
+
+class BodyOutline(Outline):
+    def __init__(self, request: Request) -> None:
+        assert request.body
+        self.draft, self.body = Draft(request), request.body
+        self.dialect, self.session, self.scope = request.dialect, request.session, request.scope
+
+    def __len__(self) -> int:
+        return len(self.draft.messages)
+
+    def blocks(self, holder: int) -> tuple[Block, ...]:
+        return self.draft.blocks(holder)
+
+    def set_blocks(self, holder: int, blocks: Iterable[Block]) -> None:
+        if (blocks := tuple(blocks)) or holder < 0:
+            self.draft.set_blocks(holder, blocks)
+        else:
+            del self.draft.messages[holder]
+
+    def role(self, index: int) -> str:
+        return self.draft.messages[index].role
+
+    def text(self, text: str) -> Block:
+        return self.draft.text(text)
+
+    def send_last(self, blocks: Sequence[Block], as_system: bool) -> None:
+        self.draft.send_last(blocks, "system" if as_system else "user")
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self.body, name) for name in _SETTINGS}
+
+    def use_settings(self, settings: dict[str, Any]) -> None:
+        self.draft.set(**settings)
+
+    def takes_text(self, holder: int) -> bool:
+        return super().takes_text(holder) and (holder < 0 or not self.draft.messages[holder].is_whole)
+
+
+Arranger = Callable[[Outline], None]
+
+
+def is_movable(block: Block) -> bool:
+    """Text, an image or a document. Calls, results and thinking have places that the API fixes."""
+    return block.kind == "other" or (block.kind == "text" and bool(block.text or not block.json))
+
+
+def with_markings_of(old: Sequence[Block], new: Sequence[Block]) -> list[Block]:
+    """`new`, with each marker as far from the end as it was in `old`."""
+    markings = [0] * len(new) + [block.marking for block in old]
+    return [block.marked(marking) for block, marking in zip(new, markings[len(old) :], strict=True)]
