@@ -7,7 +7,6 @@ from typing import Self
 
 from xxhash import xxh32_hexdigest
 
-from sim.errors import shown
 from sim.units import counted
 
 _ENDS = {
@@ -90,15 +89,17 @@ class Labelled(Cut):
 
 
 @dataclass(frozen=True)
-class EachParagraph(Cut):
+class Each(Cut):
+    unit: str  # line or para
+
     def __str__(self) -> str:
-        return "each:para"
+        return f"each:{self.unit}"
 
     def described(self) -> str:
-        return "at each blank line"
+        return f"before each {_UNITS[self.unit]}"
 
     def _wanted(self, text: str) -> list[int]:
-        return starts_of("para", text)
+        return starts_of(self.unit, text)
 
 
 def parse_cut(text: str) -> Cut:
@@ -106,9 +107,9 @@ def parse_cut(text: str) -> Cut:
         return Counted(found["unit"], int(found["count"]))
     if found := _LABELLED.fullmatch(text):
         return Labelled(found["side"], int(found["length"]), found["digest"])
-    if text == str(EachParagraph()):
-        return EachParagraph()
-    raise ValueError(f"{shown(text)} should be like line:1, para:-1, char:-900, each:para or before:9x1a2b3c4d")
+    if text in ("each:line", "each:para"):
+        return Each(text.removeprefix("each:"))
+    raise ValueError(text)
 
 
 def starts_of(unit: str, text: str) -> list[int]:

@@ -98,7 +98,7 @@ def _identified(outline: Outline) -> Iterator[tuple[int, int]]:
 
     Without a session, the first has none, so that no user is ever sent another's.
     """
-    replies, since_reply, is_distinct = hash((outline.session, outline.scope)), 0, outline.session != UNKNOWN
+    replies, since_reply, is_distinct = hash((outline.session, outline.cache)), 0, outline.session != UNKNOWN
     for index in range(len(outline)):
         since_reply += 1
         if outline.role(index) == "assistant":

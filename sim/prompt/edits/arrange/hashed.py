@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from sim._core import BLOCK, Flag, Kind, Marking, Tier, estimate_tokens, pack_block
 from sim.prompt.blocks import Blocks
-from sim.prompt.dialect import Dialect
+from sim.prompt.dialect import Api
 from sim.prompt.drafts import Block
 from sim.prompt.drafts.block import BlockKind
 from sim.prompt.drafts.draft import SYSTEM, TOOLS
@@ -58,11 +58,13 @@ class HashedOutline(Outline):
         self, request: Request, tools: tuple[Block, ...], system: tuple[Block, ...], turns: list[Turn], scale: float
     ) -> None:
         """New text has `scale` times its estimated tokens."""
-        self.request, self.scale = request, scale
-        self.dialect, self.session, self.scope = request.dialect, request.session, request.scope
+        super().__init__(request)
+        self.scale = scale
+        self.system_leads = self.dialect.rules.system_before_tools and self.dialect.api == Api.CHAT
         self.head, self.turns = {TOOLS: tools, SYSTEM: system}, turns
         self.sent_last: tuple[Block, ...] = ()
         self.hidden: Blocks = np.empty(0, BLOCK)
+        self.hidden_tokens = 0.0
 
     @classmethod
     def of_prompt(cls, request: Request) -> Self:
@@ -76,7 +78,8 @@ class HashedOutline(Outline):
         runs = groupby(found[first_message:], key=lambda pair: pair[0])
         turns = [Turn(role, tuple(block for _, block in run)) for role, run in runs]
         outline = cls(request, tools, system, turns, request.model.rules.token_scale)
-        outline.hidden = records[is_hidden]
+        outline.hidden, outline.hidden_tokens = records[is_hidden], float(records["tokens"][is_hidden].sum())
+        outline.system_leads = bool(found) and found[0][0] == "system"
         return outline
 
     @classmethod
@@ -133,7 +136,7 @@ class HashedOutline(Outline):
         """Each holder's role and blocks, as the provider lays them out, and then what was sent last."""
         tools, system = self.head[TOOLS], self.head[SYSTEM]
         head = [("tool", tools), ("system", system)]
-        if self.dialect.system_leads:
+        if self.system_leads:
             head.reverse()
         return [*head, *[(turn.role, turn.blocks) for turn in self.turns], ("last", self.sent_last)]
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from sim.prompt.dialect import Api, Dialect
+from sim.prompt.dialect import Api
 from sim.prompt.drafts import Block, Draft
 from sim.prompt.drafts.draft import SYSTEM
 from sim.prompt.request import Request
@@ -19,9 +19,9 @@ _SETTINGS = (
 class Outline(ABC):
     """A holder of blocks is TOOLS, SYSTEM, or the index of a message."""
 
-    dialect: Dialect
-    session: int
-    scope: int
+    def __init__(self, request: Request) -> None:
+        self.dialect, self.session = request.dialect, request.session
+        self.cache = request.model.canonical, request.scope
 
     @abstractmethod
     def __len__(self) -> int:
@@ -67,8 +67,8 @@ class Outline(ABC):
 class BodyOutline(Outline):
     def __init__(self, request: Request) -> None:
         assert request.body
+        super().__init__(request)
         self.draft, self.body = Draft(request), request.body
-        self.dialect, self.session, self.scope = request.dialect, request.session, request.scope
 
     def __len__(self) -> int:
         return len(self.draft.messages)

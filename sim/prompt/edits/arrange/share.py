@@ -81,7 +81,7 @@ def _histories(outline: Outline) -> list[int]:
 
     Without a session, it must hold a reply.
     """
-    key, is_distinct = hash((outline.session, outline.scope, outline.dialect.api)), outline.session != UNKNOWN
+    key, is_distinct = hash((outline.session, outline.cache, outline.dialect.api)), outline.session != UNKNOWN
     keys = []
     for index in range(len(outline)):
         is_distinct |= outline.role(index) == "assistant"

@@ -1,0 +1,97 @@
+"""Moves the blocks that vary behind those that do not, one at a time and the least far that pays."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from sim.prompt.drafts.draft import SYSTEM
+from sim.prompt.edits.arrange.move import APPENDED, LAST, Move
+from sim.prompt.edits.arrange.spots import Holder, Spot
+from sim.studies.structure.reuse import Obstacle, ideal_cost, obstacles
+from sim.studies.structure.sample import Sample, edited
+from sim.studies.structure.steps import LEAST_GAIN, Step
+
+_MOST_ROUNDS, _MOST_OBSTACLES, _MOST_TOGETHER = 6, 3, 4
+_FIRST_MESSAGES = 3
+_NEWEST = Holder(-1)
+
+_Moves = tuple[Move, ...]
+
+
+def move_steps(sample: Sample) -> list[Step]:
+    steps: list[Step] = []
+    cost = ideal_cost(sample)
+    for _ in range(_MOST_ROUNDS):
+        least = LEAST_GAIN * cost
+        tried = {moves: ideal_cost(edited(sample, moves)) for moves in dict.fromkeys(_candidates(sample, least))}
+        if min(tried.values(), default=cost) > cost - least:
+            break
+        enough = min(min(tried.values()) + least, cost - least)
+        moves = min((moves for moves in tried if tried[moves] <= enough), key=_disturbance)
+        is_reminder = moves[0].source.holder == _NEWEST and moves[0].target == LAST
+        steps.append(Step("reminder" if is_reminder else "volatile_first", str(_vacated(moves[0])), moves))
+        sample, cost = edited(sample, moves), tried[moves]
+    return steps
+
+
+def _vacated(move: Move) -> Spot:
+    """The place of what varies: a block that is pulled forward takes it."""
+    source, target = move.source, move.target
+    return target if isinstance(target, Spot) and _is_pull(source, target) else source
+
+
+def _is_pull(source: Spot, target: Spot) -> bool:
+    return source.holder == target.holder and target.block >= 0 and not 0 <= source.block < target.block
+
+
+def _disturbance(moves: _Moves) -> tuple[int, int]:
+    """Text had best keep its role, and stay where the application can keep it."""
+    source, target = moves[0].source, moves[0].target
+    if isinstance(target, Spot):
+        return 0 if target.holder == source.holder else 2, len(moves)
+    return 1 if target == APPENDED else 3, len(moves)
+
+
+def _candidates(sample: Sample, least: float) -> Iterator[_Moves]:
+    stakes: Counter[tuple[Holder, int]] = Counter()
+    commonest: dict[tuple[Holder, int], Obstacle] = {}
+    for obstacle, tokens in obstacles(sample).most_common():
+        if (holder := _holder(obstacle)) is not None:
+            stakes[holder, obstacle.place] += tokens
+            commonest.setdefault((holder, obstacle.place), obstacle)
+    outline = sample[-1].outline
+    last = APPENDED if outline.can_append_system else LAST
+    for (holder, place), tokens in stakes.most_common(_MOST_OBSTACLES):
+        if tokens >= least:
+            yield from _around(commonest[holder, place], holder, last if holder == Holder() else LAST, sample)
+    # What the history will not have is in the way of the next request, and not of its own.
+    if any(len(s.outline) > 1 and len(s.outline.blocks(len(s.outline) - 1)) > 1 for s in sample):
+        yield from ((Move(Spot(_NEWEST, 0), LAST),) * count for count in (1, 2))
+
+
+def _holder(obstacle: Obstacle) -> Holder | None:
+    if obstacle.holder == SYSTEM:
+        return Holder()
+    if obstacle.holder > 0 and obstacle.holder == obstacle.messages - 1:
+        return _NEWEST
+    return Holder(obstacle.holder) if 0 <= obstacle.holder < _FIRST_MESSAGES else None
+
+
+def _around(obstacle: Obstacle, holder: Holder, last: str, sample: Sample) -> Iterator[_Moves]:
+    """The obstacle and the blocks after it go back, or what they hide comes forward."""
+    spot, behind = Spot(holder, obstacle.place), obstacle.blocks - obstacle.place
+    targets: list[Spot | str] = [Spot(holder, -1)] if behind > 1 else []
+    if obstacle.largest is not None:
+        yield (Move(Spot(holder, obstacle.largest), spot),)
+        yield (Move(Spot(holder, obstacle.largest - obstacle.blocks), spot),)
+        yield (Move(spot, Spot(holder, obstacle.largest)),)
+        yield (Move(spot, Spot(holder, -2)),)
+    first = Holder(0)
+    if holder == Holder():
+        yield tuple(Move(spot, Spot(first, place)) for place in range(min(behind, _MOST_TOGETHER)))
+        yield from ((Move(spot, Spot(first, place)),) for place in (0, -2))
+        targets.append(Spot(first, -1))
+    for target in [*targets, last]:
+        yield from ((Move(spot, target),) * count for count in range(1, min(behind, _MOST_TOGETHER) + 1))
+    if holder == Holder():  # two that vary, with one between them that does not
+        for other in range(obstacle.place + 1, min(obstacle.blocks - 1, obstacle.place + _MOST_TOGETHER)):
+            yield Move(spot, last), Move(Spot(holder, other), last)
