@@ -6,12 +6,13 @@ from msgspec import Meta, structs
 
 from sim.files import Settings
 from sim.prompt.edits import KEEPS, Keeps, Normalizations
+from sim.prompt.edits.arrange import Arrangement
 from sim.prompt.edits.edit import Edit
 from sim.prompt.edits.markers import AS_LOGGED, PlaceMarkers, Places
 from sim.prompt.edits.ttl import LongMarkers, SetTtl
 from sim.units import Duration
 
-_TEXT_SETTINGS = ("normalize",)  # each lists edits of the TEXT stage
+_TEXT_SETTINGS = ("arrange", "normalize")  # each lists edits of the TEXT stage
 
 
 class Policy(Settings, frozen=True):
@@ -25,6 +26,7 @@ class Policy(Settings, frozen=True):
     hold_bursts: bool | None = None
     prewarm: bool | None = None
     keep: Keeps | None = None
+    arrange: Arrangement | None = None
     normalize: Normalizations | None = None
 
     def __or__(self, other: "Policy") -> "Policy":

@@ -94,7 +94,7 @@ class WhatIf:
         """Under its own scenario, or one with another `client`, `routes` or `logs.survival`. Raises InputError."""
         scenario = scenario or self._scenario
         policies = Policies.of(self.trace, scenario)
-        block_edits = edits_at(Stage.BLOCKS, policies)
+        block_edits = edits_at(Stage.BLOCKS, policies, bool(self.trace.files_with_bodies))
         trace, prices = self._with_blocks(block_edits)
         evidence = self._evidence_under(scenario)
         if trace is not self.trace:

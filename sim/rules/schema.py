@@ -64,6 +64,8 @@ class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     keeps_thinking: bool = True
     default_effort: str | None = None
     strips_attribution: bool = False
+    appends_system: bool = False
+    defers_tools: bool = False
     system_parameters: tuple[Parameter, ...] = ()
     message_parameters: tuple[Parameter, ...] = ()
 

@@ -76,7 +76,8 @@ def read_traffic(
             return gathered
         hint = [HOW_TO_NAME_COLUMNS] if notes.unknown_files else []
         raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *notes.sentences(), *hint]))
-    if not notes.files_with_bodies and (edits := [edit for own in scenario.text_edits().values() for edit in own]):
+    edits = [edit for own in scenario.text_edits().values() for edit in own if edit.needs_text]
+    if edits and not notes.files_with_bodies:
         raise InputError(f"the edit {edits[0]} works on the text of request bodies, and this trace has none")
     trace = builder.finish(notes)
     return dated_by_day(trace) or note_sizes_only(trace)

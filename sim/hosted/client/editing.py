@@ -21,9 +21,10 @@ from sim.trace.trace import Trace
 EditsByRoute = tuple[tuple[int, tuple[Edit, ...]], ...]
 
 
-def edits_at(stage: Stage, policies: Policies) -> EditsByRoute:
-    """For the routes that have any."""
-    edits = {policy: tuple(edit for edit in policy.edits() if edit.stage == stage) for policy in policies.in_use()}
+def edits_at(stage: Stage, policies: Policies, has_text: bool = True) -> EditsByRoute:
+    """For the routes that have any. Edits that found no text as the log was read are made on its blocks."""
+    stages = (stage,) if has_text else (Stage.TEXT, stage)
+    edits = {policy: tuple(edit for edit in policy.edits() if edit.stage in stages) for policy in policies.in_use()}
     return tuple((route, edits[policy]) for route, policy in policies.by_route.items() if edits[policy])
 
 

@@ -28,6 +28,7 @@ class Edit(ABC):
 
     stage: ClassVar[Stage]
     changes_prompt: ClassVar[bool] = True  # the model would see other text, or the same text in another order
+    needs_text: ClassVar[bool] = True  # else one of the TEXT stage is made on the blocks of a trace that has no text
     remembers: ClassVar[bool] = False  # what it makes of a body depends on earlier ones
 
     @abstractmethod

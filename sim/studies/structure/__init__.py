@@ -36,7 +36,9 @@ class Proposal(NamedTuple):
     def settings(self) -> list[str]:
         """For --set."""
         sections = {"client": self.everywhere} | {f"routes.{route}": policy for route, policy in self.routes}
-        return [f"{name}.{key}={value}" for name, policy in sections.items() for key, value in policy.settings().items()]
+        return [
+            f"{name}.{key}={value}" for name, policy in sections.items() for key, value in policy.settings().items()
+        ]
 
 
 def propose(simulation: Simulation, progress: Progress = silent, plans: Plans | None = None) -> list[Proposal]:
@@ -67,7 +69,9 @@ def proposal_of(name: str, plans: Sequence[Plan], simulation: Simulation) -> Pro
         for route in plan.routes:
             label = trace.route_name(route)
             given = (scenario.client | scenario.routes.get(label, Policy())).arrange or ()
-            policies[label] = Policy(arrange=Arrangement([*given, *edits_of(plan.steps)]), markers=plan.markers.get(route))
+            policies[label] = Policy(
+                arrange=Arrangement([*given, *edits_of(plan.steps)]), markers=plan.markers.get(route)
+            )
     first, *others = dict.fromkeys(_TITLES[plan.fault.kind] for plan in plans)
     title = ", and ".join([first, *(other[0].lower() + other[1:] for other in others[:1])])
     if len(distinct(trace.requests.route)) == 1 and not scenario.routes:

@@ -14,6 +14,7 @@ _MOST_TEXTS, _MOST_CHARACTERS = 100, 1_000_000
 _LEAST_SHARED = 100  # characters that a cut must let each text share
 _TOLERANCE = 60  # characters a text, which a cut may give up to fall at a natural place
 _IN_MOST = 0.8  # of the texts, for a part of the template
+_CUTS_MOST = 0.5  # of them, for a rule
 _MOST_VOTED = 4
 _LABEL = re.compile(r"\S{1,24}\s?")
 _OPENS = re.compile(r"(?::|<\w[^<>\n]*(?<!/)>|(?:^|\n)#+ [^\n]*)\s*\Z")
@@ -37,7 +38,8 @@ def best_cuts(texts: Sequence[str], elsewhere: set[str]) -> tuple[Cuts, float]:
     for cuts in dict.fromkeys(_candidates(texts)):
         pieces = [_pieces(text, cuts) for text in texts]
         gain = before - _new_characters([piece for own in pieces for piece in own], elsewhere)
-        if gain >= _LEAST_SHARED * max(len(texts) - 1, 1) / 2:
+        fits_most = sum(len(own) > len(cuts) for own in pieces) >= _CUTS_MOST * len(texts)
+        if fits_most and gain >= _LEAST_SHARED * max(len(texts) - 1, 1) / 2:
             gains[cuts] = gain, sum(_awkwardness(*pair) for own in pieces for pair in pairwise(own))
     if not gains:
         return (), 0.0
@@ -95,11 +97,9 @@ def _around_template(texts: Sequence[str]) -> Iterator[Cuts]:
     enough = max(_IN_MOST * len(texts), 2)
     counts = Counter(sentence for own in sentences for sentence in set(own))
     last = sentences[-1]
-    runs = [
-        (run[0], run[-1] + 1)
-        for is_shared, numbers in groupby(range(len(last)), key=lambda number: counts[last[number]] >= enough)
-        if is_shared and "".join(last[number] for number in (run := list(numbers))).strip()
-    ]
+    groups = groupby(range(len(last)), key=lambda number: counts[last[number]] >= enough)
+    shared = [list(numbers) for is_shared, numbers in groups if is_shared]
+    runs = [(run[0], run[-1] + 1) for run in shared if any(last[number].strip() for number in run)]
     runs.sort(key=lambda run: -sum(map(len, last[run[0] : run[1]])))
     for start, stop in runs[:3]:
         said = [number for number in range(start, stop) if last[number].strip()]

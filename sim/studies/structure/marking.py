@@ -72,7 +72,9 @@ class Marking:
         cost = 0.0
         for chain in self._chains:
             rules, now, ends = chain.rules, chain.time_s, chain.ends
-            marked = [at for at in map(chain.index, markers[chain.route]) if at >= 0 and ends[at] >= rules.minimum_tokens]
+            marked = [
+                at for at in map(chain.index, markers[chain.route]) if at >= 0 and ends[at] >= rules.minimum_tokens
+            ]
             hit = -1
             for marker in sorted(marked, reverse=True):
                 window = range(marker, max(marker - rules.lookback, hit), -1)

@@ -1,11 +1,11 @@
 """Moves the blocks that vary behind those that do not, one at a time and the least far that pays."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from sim.prompt.drafts.draft import SYSTEM
 from sim.prompt.edits.arrange.move import APPENDED, LAST, Move
-from sim.prompt.edits.arrange.spots import Holder, Spot
+from sim.prompt.edits.arrange.spots import Holder, Span, Spot
 from sim.studies.structure.reuse import Obstacle, ideal_cost, obstacles
 from sim.studies.structure.sample import Sample, edited
 from sim.studies.structure.steps import LEAST_GAIN, Step
@@ -17,12 +17,17 @@ _NEWEST = Holder(-1)
 _Moves = tuple[Move, ...]
 
 
-def move_steps(sample: Sample) -> list[Step]:
+def move_steps(sample: Sample, sorted_spans: Sequence[Span]) -> list[Step]:
+    """The blocks that are sorted stay in that order, since any other would only suit this sample."""
     steps: list[Step] = []
-    cost = ideal_cost(sample)
+    cost, fixed = ideal_cost(sample), _keys_within(sample, sorted_spans)
     for _ in range(_MOST_ROUNDS):
         least = LEAST_GAIN * cost
-        tried = {moves: ideal_cost(edited(sample, moves)) for moves in dict.fromkeys(_candidates(sample, least))}
+        tried = _tried(sample, least, fixed)
+        if min(tried.values(), default=cost) > cost - least:
+            # One obstacle can hide another, so that neither gains by going alone.
+            for first in [moves for moves in tried if moves[0].target in (LAST, APPENDED)][:_MOST_OBSTACLES]:
+                tried |= {first + then: own for then, own in _tried(edited(sample, first), least, fixed).items()}
         if min(tried.values(), default=cost) > cost - least:
             break
         enough = min(min(tried.values()) + least, cost - least)
@@ -31,6 +36,26 @@ def move_steps(sample: Sample) -> list[Step]:
         steps.append(Step("reminder" if is_reminder else "volatile_first", str(_vacated(moves[0])), moves))
         sample, cost = edited(sample, moves), tried[moves]
     return steps
+
+
+def _tried(sample: Sample, least: float, fixed: set[int]) -> dict[_Moves, float]:
+    candidates = dict.fromkeys(_candidates(sample, least))
+    return {moves: ideal_cost(edited(sample, moves)) for moves in candidates if not _takes_any(sample, moves, fixed)}
+
+
+def _keys_within(sample: Sample, spans: Sequence[Span]) -> set[int]:
+    places = ((s.outline, span, span.holder.find(s.outline)) for s in sample for span in spans)
+    held = (outline.blocks(at)[span.start : -span.end or None] for outline, span, at in places if at is not None)
+    return {block.key for blocks in held for block in blocks}
+
+
+def _takes_any(sample: Sample, moves: _Moves, keys: set[int]) -> bool:
+    for move in moves if keys else ():
+        places = ((sampled.outline, move.source.find(sampled.outline)) for sampled in sample)
+        if 4 * sum(outline.blocks(at[0])[at[1]].key in keys for outline, at in places if at) > len(sample):
+            return True
+        sample = edited(sample, [move])
+    return False
 
 
 def _vacated(move: Move) -> Spot:

@@ -28,7 +28,9 @@ def pad_steps(sample: Sample) -> Iterator[Step]:
             prefix, end = hash((prefix, block.id)), end + block.tokens
             if holder not in (TOOLS, SYSTEM, 0):
                 break
-            if prefix in seen and (holder != TOOLS or (place + 1 == len(outline.blocks(TOOLS)) and not outline.system_leads)):
+            if prefix in seen and (
+                holder != TOOLS or (place + 1 == len(outline.blocks(TOOLS)) and not outline.system_leads)
+            ):
                 spot = Spot(Holder(0 if holder == 0 else None), 0 if holder == TOOLS else place + 1)
                 ends[spot].append(end * scale)
             seen.add(prefix)

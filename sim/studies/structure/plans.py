@@ -8,6 +8,7 @@ from sim.prompt.edits.arrange.defer import DeferTools, can_defer
 from sim.prompt.edits.arrange.freeze import REMINDERS, RESULTS, Freeze
 from sim.prompt.edits.arrange.share import Share
 from sim.prompt.edits.arrange.sort import Follow, Sort
+from sim.prompt.edits.arrange.spots import Span
 from sim.prompt.edits.markers import Places
 from sim.studies.structure.marking import Marking
 from sim.studies.structure.moving import move_steps
@@ -16,7 +17,7 @@ from sim.studies.structure.reuse import ideal_cost
 from sim.studies.structure.sample import Sample, edited
 from sim.studies.structure.sorting import unordered_span
 from sim.studies.structure.splitting import split_steps
-from sim.studies.structure.steps import HOLDERS, LEAST_GAIN, Step, edits_of
+from sim.studies.structure.steps import LEAST_GAIN, Step, edits_of, holders_of
 
 _LEAST_REQUESTS = 3
 _LEAST_GAIN = 0.02  # of a plan, over the best markers alone
@@ -66,7 +67,9 @@ def _groups(sample: Sample) -> list[tuple[Sample, list[Step]]]:
     """Each route by itself, but those that gain by sharing a head together, with the step that does so."""
     shared = edited(sample, [Share()])
     sides = [after for before, after in zip(sample, shared, strict=True) if before.outline.head != after.outline.head]
-    heads = {id(side.outline.head[holder]) for side in sides for holder in side.outline.head if side.outline.head[holder]}
+    heads = {
+        id(side.outline.head[holder]) for side in sides for holder in side.outline.head if side.outline.head[holder]
+    }
     together = {s.route for s in shared if any(id(blocks) in heads for blocks in s.outline.head.values())}
     groups = []
     own = [sampled for sampled in sample if sampled.route in together]
@@ -83,19 +86,23 @@ def _steps(sample: Sample, opening: list[Step]) -> tuple[list[Step], list[Step]]
     splits = split_steps(sample)
     steps = _arranged(sample, splits)
     if opening:  # before a fault is mended, a conversation's own requests can look like side calls
-        options = [steps, [*steps, *opening], _needed(sample, opening + _arranged(edited(sample, edits_of(opening)), []))]
+        options = [
+            steps,
+            [*steps, *opening],
+            _needed(sample, opening + _arranged(edited(sample, edits_of(opening)), [])),
+        ]
         steps = min(options, key=lambda option: _cost(sample, option) * (1 + LEAST_GAIN * len(option)))
     return steps, splits
 
 
 def _arranged(sample: Sample, splits: list[Step]) -> list[Step]:
     steps = [step for step in splits if _cost(sample, [step]) <= ideal_cost(sample) * (1 + LEAST_GAIN)]
-    for holder in HOLDERS:
+    spans: list[Span] = []
+    for holder in holders_of(sample):
         if span := unordered_span(edited(sample, edits_of(steps)), holder):
             steps.append(Step("block_order", str(span), (Sort(span),)))
-            if all(len(sampled.outline) == 1 for sampled in sample) and holder.message == 0:
-                break
-    steps += move_steps(edited(sample, edits_of(steps)))
+            spans.append(span)
+    steps += move_steps(edited(sample, edits_of(steps)), spans)
     for at, step in enumerate(steps):
         if isinstance(sort := step.edits[0], Sort):
             other = [*steps[:at], step._replace(edits=(Follow(sort.span),)), *steps[at + 1 :]]

@@ -75,8 +75,8 @@ def take_sample(trace: Trace, costs: Floats, progress: Progress) -> Sample:
             outlines[request] = reader.outline(structs.replace(_request(trace, request), body=sent))
 
     reread(trace, with_text, take, progress)
-    for request in set(chosen).difference(with_text):
-        outlines[request] = HashedOutline.of_prompt(_request(trace, request))
+    if not trace.files_with_bodies:
+        outlines = {request: HashedOutline.of_prompt(_request(trace, request)) for request in chosen}
     return [_sampled(trace, request, outlines[request]) for request in sorted(outlines)]
 
 

@@ -15,7 +15,9 @@ _MOST_BOUND = 0.3  # of the blocks may always have one neighbour, as a title has
 def unordered_span(sample: Sample, holder: Holder) -> Span | None:
     places = ((sampled.outline, holder.find(sampled.outline)) for sampled in sample)
     held = [outline.blocks(at) for outline, at in places if at is not None]
-    lists = [tuple(block.key for block in own) for own in held if len(own) <= _MOST_BLOCKS and all(map(is_movable, own))]
+    lists = [
+        tuple(block.key for block in own) for own in held if len(own) <= _MOST_BLOCKS and all(map(is_movable, own))
+    ]
     lists = list(dict.fromkeys(keys for keys in lists if len(keys) > 1))
     pairs = Counter(pair for keys in lists for pair in combinations(keys, 2))
     reversals = {pair: min(count, pairs[pair[::-1]]) for pair, count in pairs.items() if pair[0] != pair[1]}

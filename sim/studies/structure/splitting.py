@@ -8,7 +8,7 @@ from sim.prompt.edits.arrange.spots import Holder, Spot
 from sim.studies.structure.boundaries import best_cuts, bounded, list_cuts
 from sim.studies.structure.sample import Sample, edited
 from sim.studies.structure.sorting import unordered_span
-from sim.studies.structure.steps import HOLDERS, Step
+from sim.studies.structure.steps import Step, holders_of
 
 _FIRST_BLOCKS, _MOST_SPLITS, _MOST_LISTED = 8, 4, 60
 _LEAST_SAVED = 0.15  # of the new text at one place
@@ -18,13 +18,15 @@ _BETTER = 0.15  # by this share of it, for a cut that must remember earlier text
 def split_steps(sample: Sample) -> list[Step]:
     steps: list[Step] = []
     tried: set[frozenset[str]] = set()
-    for holder in HOLDERS:
+    for holder in holders_of(sample):
         for _ in range(_MOST_SPLITS):
             found = (_split(sample, spot, tried) for spot in _spots(sample, holder))
             if not (step := next(filter(None, found), None)):
                 break
             steps.append(step)
             sample = edited(sample, step.edits)
+            if step.edits[0].remembers:  # its pieces have no fixed places
+                break
     return steps
 
 

@@ -5,9 +5,7 @@ from typing import NamedTuple
 
 from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.spots import Holder
-
-# Where an application assembles text: the rest of a conversation is history.
-HOLDERS = (Holder(), Holder(0), Holder(1), Holder(-1))
+from sim.studies.structure.sample import Sample
 
 LEAST_GAIN = 0.01  # of a route's cost, for a step
 
@@ -16,6 +14,12 @@ class Step(NamedTuple):
     kind: str  # of fault, as `sim explain` names it
     place: str
     edits: tuple[Arranging, ...]
+
+
+def holders_of(sample: Sample) -> list[Holder]:
+    """Where an application assembles text. The rest of a conversation is history."""
+    most = max(len(sampled.outline) for sampled in sample)
+    return [Holder(), Holder(0), Holder(1), Holder(-1)][: most + 1]
 
 
 def edits_of(steps: Iterable[Step]) -> list[Arranging]:

@@ -4,20 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import msgspec
-
 from sim.columns import UNKNOWN
 from sim.prompt.dialect import Dialect
 from sim.prompt.drafts import Block
 from sim.prompt.edits.arrange.arranging import Arranging
-from sim.prompt.edits.arrange.hashed import SizedBlock
-from sim.prompt.edits.arrange.memory import Memory
+from sim.prompt.edits.arrange.hashed import size_of
+from sim.prompt.edits.memory import Memory
 from sim.prompt.edits.arrange.outline import Arranger, Outline, with_markings_of
 
 RESULTS, REMINDERS = "results", "reminders"
 
-_REMEMBERED_BYTES = 64 << 20
-_BYTES_PER_TOKEN, _BYTES_PER_ENTRY = 4, 300
 _MOST_PERCENT = 1000
 _ID_KEYS = ("tool_use_id", "tool_call_id", "call_id")
 
@@ -58,10 +54,10 @@ class _Sent(NamedTuple):
 class _Freezer:
     def __init__(self, edit: Freeze) -> None:
         self._edit = edit
-        self._sent: Memory[_Sent] = Memory(_REMEMBERED_BYTES)
+        self._sent: Memory[int, _Sent] = Memory()
 
     def freeze(self, outline: Outline) -> None:
-        sizes = [_size(outline.blocks(index)) for index in range(len(outline))]
+        sizes = [size_of(outline.blocks(index)) for index in range(len(outline))]
         last_reply = max((index for index in range(len(outline)) if outline.role(index) == "assistant"), default=-1)
         frozen: list[tuple[int, int, _Sent]] = []
         for index, key in _identified(outline):
@@ -83,7 +79,7 @@ class _Freezer:
                 outline.set_blocks(index, with_markings_of(outline.blocks(index), sent.blocks))
 
     def _remember(self, key: int, sent: _Sent) -> None:
-        self._sent.put(key, sent, sent.size + _BYTES_PER_ENTRY)
+        self._sent.put(key, sent, sent.size)
 
     def _is_cut(self, old: Sequence[Block], new: Sequence[Block]) -> bool:
         """Whether the old message says all that the new one does, apart from a note of the cut."""
@@ -116,13 +112,3 @@ def _is_same_or_result_of_same_call(old: Block, new: Block) -> bool:
 
 def _holds(whole: Block, part: Block) -> bool:
     return bool(part.text) and part.text in whole.text
-
-
-def _size(blocks: Sequence[Block]) -> int:
-    """In bytes."""
-    return sum(
-        round(block.tokens * _BYTES_PER_TOKEN)
-        if isinstance(block, SizedBlock)
-        else len(block.text) or len(msgspec.json.encode(block.json))
-        for block in blocks
-    )

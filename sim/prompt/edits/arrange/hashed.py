@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
 from msgspec import structs
 from xxhash import xxh3_64_intdigest
@@ -18,6 +19,7 @@ from sim.prompt.edits.arrange.outline import Arranger, Outline
 from sim.prompt.edits.parameters import with_parameters_of
 from sim.prompt.request import Request
 
+_BYTES_PER_TOKEN = 4
 _KINDS: dict[int, BlockKind] = {Kind.TOOL_USE: "tool_use", Kind.TOOL_RESULT: "tool_result"}
 
 
@@ -45,6 +47,16 @@ class SizedBlock(Block, frozen=True, kw_only=True):
 
     def marked(self, marking: int = Marking.SHORT_TTL) -> "SizedBlock":
         return self if marking == self.marking else structs.replace(self, marking=marking)
+
+
+def size_of(blocks: Sequence[Block]) -> int:
+    """In bytes, roughly."""
+    return sum(
+        round(block.tokens * _BYTES_PER_TOKEN)
+        if isinstance(block, SizedBlock)
+        else len(block.text) or len(msgspec.json.encode(block.json))
+        for block in blocks
+    )
 
 
 class Turn(NamedTuple):
@@ -122,6 +134,10 @@ class HashedOutline(Outline):
 
     def send_last(self, blocks: Sequence[Block], as_system: bool) -> None:
         self.sent_last += tuple(block.unmarked() for block in blocks)
+
+    @property
+    def has_sent_last(self) -> bool:
+        return bool(self.sent_last)
 
     def settings(self) -> Blocks:
         return self.hidden

@@ -51,6 +51,10 @@ class Outline(ABC):
     @abstractmethod
     def use_settings(self, settings: Any) -> None: ...
 
+    @property
+    @abstractmethod
+    def has_sent_last(self) -> bool: ...
+
     def takes_text(self, holder: int) -> bool:
         """Whether the application writes it, and it can hold several blocks."""
         return holder == SYSTEM or (holder >= 0 and self.role(holder) == "user")
@@ -61,7 +65,7 @@ class Outline(ABC):
         api, has_it = self.dialect.api, self.dialect.rules.appends_system
         if api in (Api.CONVERSE, Api.GEMINI) or not (has_it and len(self)):
             return False
-        return self.role(len(self) - 1) != "assistant"
+        return self.role(len(self) - 1) == "user" or self.has_sent_last
 
 
 class BodyOutline(Outline):
@@ -89,7 +93,18 @@ class BodyOutline(Outline):
         return self.draft.text(text)
 
     def send_last(self, blocks: Sequence[Block], as_system: bool) -> None:
-        self.draft.send_last(blocks, "system" if as_system else "user")
+        draft = self.draft
+        if not (as_system and blocks):
+            draft.send_last(blocks)
+            return
+        draft.make_automatic_explicit()
+        earlier = draft.messages.pop().blocks if draft.sent_last and self.role(-1) == "system" else ()
+        draft.messages.append(draft.message("system", [*earlier, *(block.unmarked() for block in blocks)]))
+        draft.sent_last += len(blocks)
+
+    @property
+    def has_sent_last(self) -> bool:
+        return self.draft.sent_last > 0
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self.body, name) for name in _SETTINGS}

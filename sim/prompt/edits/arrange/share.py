@@ -10,10 +10,10 @@ from sim.prompt.dialect import Dialect
 from sim.prompt.drafts import Block
 from sim.prompt.drafts.draft import SYSTEM, TOOLS
 from sim.prompt.edits.arrange.arranging import Arranging
-from sim.prompt.edits.arrange.memory import Memory
+from sim.prompt.edits.memory import Memory
+from sim.prompt.edits.arrange.hashed import size_of
 from sim.prompt.edits.arrange.outline import Arranger, Outline
 
-_REMEMBERED_REQUESTS, _REMEMBERED_HEADS = 100_000, 256
 _SEVERAL = 0  # in place of a head, for messages that came with more than one
 
 
@@ -55,15 +55,15 @@ class Share(Arranging):
 
 class _Sharer:
     def __init__(self) -> None:
-        self._sent_with: Memory[int] = Memory(_REMEMBERED_REQUESTS)  # by a request's messages, the key of its head
-        self._heads: Memory[_Head] = Memory(_REMEMBERED_HEADS)
+        self._sent_with: Memory[int, int] = Memory()  # by a request's messages, the key of its head
+        self._heads: Memory[int, _Head] = Memory()
 
     def share(self, outline: Outline) -> None:
         own = _Head(outline.blocks(TOOLS), outline.blocks(SYSTEM), outline.settings())
         own_key = hash((_keys(own.tools), _keys(own.system)))
         histories = _histories(outline)
         earlier = next(filter(lambda key: key is not None, map(self._sent_with.get, reversed(histories[:-1]))), None)
-        head = self._heads.get(earlier) if earlier not in (None, _SEVERAL, own_key) else None
+        head = self._heads.get(earlier) if earlier and earlier != own_key else None
         if head and _is_side_call(own, head):
             outline.set_blocks(TOOLS, head.tools)
             outline.set_blocks(SYSTEM, head.system)
@@ -73,7 +73,8 @@ class _Sharer:
         elif histories:
             is_only = self._sent_with.get(histories[-1]) in (None, own_key)
             self._sent_with.put(histories[-1], own_key if is_only else _SEVERAL)
-            self._heads.put(own_key, own)
+            if not self._heads.get(own_key):
+                self._heads.put(own_key, own, size_of([*own.tools, *own.system]))
 
 
 def _histories(outline: Outline) -> list[int]:

@@ -8,11 +8,10 @@ from typing import Self
 from sim.prompt.dialect import Dialect
 from sim.prompt.drafts import Block
 from sim.prompt.edits.arrange.arranging import Arranging
-from sim.prompt.edits.arrange.memory import Memory
+from sim.prompt.edits.memory import Memory
 from sim.prompt.edits.arrange.outline import Arranger, Outline, is_movable, with_markings_of
 from sim.prompt.edits.arrange.spots import Span
 
-_REMEMBERED = 50_000
 _MOST_TRIED = 200  # of the orders sent before, for one request
 
 _Order = Callable[[Sequence[Block]], list[Block]]
@@ -70,8 +69,8 @@ class Follow(_Ordering):
         )
 
     def _start_ordering(self) -> _Order:
-        sent: Memory[bool] = Memory(_REMEMBERED)  # each start of each order
-        uses: Memory[int] = Memory(_REMEMBERED)
+        sent: Memory[int, bool] = Memory()  # each start of each order
+        uses: Memory[int, int] = Memory()
 
         def order(blocks: Sequence[Block]) -> list[Block]:
             keys = [block.key for block in blocks]
@@ -88,7 +87,7 @@ class Follow(_Ordering):
         return order
 
 
-def _longest_start(indices: list[int], keys: list[int], sent: Memory[bool]) -> list[int]:
+def _longest_start(indices: list[int], keys: list[int], sent: Memory[int, bool]) -> list[int]:
     longest: list[int] = []
     stack = [(longest, 0)]
     for _ in range(_MOST_TRIED):
@@ -97,5 +96,5 @@ def _longest_start(indices: list[int], keys: list[int], sent: Memory[bool]) -> l
         start, prefix = stack.pop()
         longest = max(longest, start, key=len)
         longer = [(index, hash((prefix, keys[index]))) for index in reversed(indices) if index not in start]
-        stack += [([*start, index], key) for index, key in longer if key in sent]
+        stack += [([*start, index], key) for index, key in longer if sent.get(key)]
     return longest

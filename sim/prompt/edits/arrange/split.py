@@ -10,11 +10,10 @@ from xxhash import xxh3_64_intdigest
 from sim.prompt.dialect import Dialect
 from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.cuts import Cut, parse_cut
-from sim.prompt.edits.arrange.memory import Memory
+from sim.prompt.edits.memory import Memory
 from sim.prompt.edits.arrange.outline import Arranger, Outline
 from sim.prompt.edits.arrange.spots import Spot
 
-_REMEMBERED_LINES = 200_000
 _LEAST_SHARED = 400  # characters; two questions can begin alike
 
 
@@ -67,8 +66,8 @@ class SplitAtShared(Arranging):
         return f"In {self.spot.described()}, give the {lines} lines that other requests have too a block of their own."
 
     def arranger(self) -> Arranger:
-        following: Memory[int] = Memory(_REMEMBERED_LINES)  # by a hash of some lines, that of one more, or 0 if several
-        decided: Memory[list[int]] = Memory(_REMEMBERED_LINES)  # a conversation must send its text the same way again
+        following: Memory[int, int] = Memory()  # by a hash of some lines, that of one more, or 0 if several
+        decided: Memory[int, list[int]] = Memory()  # a conversation must send its text the same way again
 
         def offsets(text: str) -> list[int]:
             whole = xxh3_64_intdigest(text.encode())
@@ -82,7 +81,7 @@ class SplitAtShared(Arranging):
         return _splitting(self.spot, offsets)
 
 
-def _shared_length(lines: list[str], following: Memory[int]) -> int:
+def _shared_length(lines: list[str], following: Memory[int, int]) -> int:
     """Up to the last place where texts have gone on in different ways."""
     prefix = shared = 0
     for line, before in zip(lines, accumulate(map(len, lines), initial=0), strict=False):
