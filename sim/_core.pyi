@@ -118,6 +118,9 @@ def find_changes(
 def find_shared_prefixes(tree: PrefixTree, requests: Columns, /) -> NDArray[np.void]:
     """For each request, the `tokens` of the longest prefix that had been sent before, and who it was `last_sent_by`."""
 
+def find_conversations(calls: Columns, rounding: int, /) -> NDArray[np.int32]:
+    """For each call, a number that its conversation shares, or -1. csrc/tree/conversations.h says how."""
+
 def infer_prompts(
     tree: PrefixTree,
     root: int,

@@ -5,6 +5,7 @@
 
 #include "bindings/support.h"
 #include "tree/changes.h"
+#include "tree/conversations.h"
 #include "tree/inference.h"
 #include "tree/paths.h"
 #include "tree/turns.h"
@@ -46,6 +47,20 @@ Array<SharedPrefix> find_shared_prefixes(const PrefixTree& tree, const py::objec
         sent.add(i, path);
     }
     return owning(std::move(found));
+}
+
+Array<int32_t> find_conversations(const py::object& calls, int32_t rounding) {
+    const Table table(calls);
+    const auto times = table.column<Micros>("time_us");
+    const auto reads = table.column<int32_t>("read"), sizes = table.column<int32_t>("size");
+    const auto outputs = table.column<int32_t>("output");
+    ConversationFinder finder(rounding);
+    for (int32_t i = 0; i < table.rows(); ++i) {
+        require(reads[i] >= 0 && times[i] >= (i ? times[i - 1] : -(Micros{1} << 61)) && times[i] < Micros{1} << 61,
+                "not counted calls in order of time");
+        finder.add(times[i], reads[i], sizes[i], outputs[i]);
+    }
+    return owning(finder.finish());
 }
 
 // InferredPrompt, with its tip as Python holds a node.
@@ -124,6 +139,7 @@ void bind_links(py::module_& m) {
     });
     m.def("find_changes", find_changes);
     m.def("find_shared_prefixes", find_shared_prefixes);
+    m.def("find_conversations", find_conversations);
     m.def("infer_prompts", infer_prompts, "tree"_a, "root"_a, "calls"_a, "rows"_a, py::kw_only(), "name_hashes"_a,
           "step_tokens"_a, "reports_writes"_a, "token_ratio"_a, "seed"_a, "head_id"_a);
 }

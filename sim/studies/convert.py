@@ -13,6 +13,7 @@ from msgspec import structs
 from sim.columns import UNKNOWN, batches
 from sim.prompt.blocks import Refusal
 from sim.rules import Catalog, Model
+from sim.trace.agents import MAIN, SUBAGENT, Agent
 from sim.trace.extras import Extras
 from sim.trace.io.times import as_date
 from sim.trace.native.format import Line
@@ -43,17 +44,19 @@ def to_native(
 
     for number, row in enumerate(_rows(trace)):
         model, logged = trace.models[row.model], _known(row.logged_model)
+        route = trace.name(row.route)
         line = Line(
             time=as_date(row.time_us).isoformat() if row.dated else row.time_us / MICROS,
             model=model_names[row.model] if logged is not None or trace.read_under.model else None,
             logged_model=None if logged in (None, row.model) else model_names[row.logged_model],
             session=name(row.session),
-            route=name(row.route),
+            route=route if row.agent and route in (MAIN, SUBAGENT) else name(row.route),
             scope=name(row.scope),
             output_tokens=_known(row.recorded_output),
             ttft_s=_seconds(row.recorded_ttft_us),
             answered_s=_seconds(row.answered_us),
             usage=native_usage(_usage(trace, row, labels)),
+            agent=Agent(row.agent).name.lower() if row.agent else None,  # type: ignore[arg-type]
             cost=None if row.stated_nanodollars == UNKNOWN else row.stated_nanodollars / NANOS,
             extras=None if row.extras == UNKNOWN else labels.extras(_extras(trace.names[row.extras], catalog)),
             prompt_tokens=row.prompt_tokens,

@@ -30,6 +30,7 @@ from sim.scenario import Scenario
 from sim.trace.calls import CallBatch, Calls, Conversation, Hashes, Names, batch_of
 from sim.trace.canned_usage import set_aside_canned_usage
 from sim.trace.clocks import align_clocks
+from sim.trace.conversations import name_conversations
 from sim.trace.copies import merge_copies
 from sim.trace.forest import Forest
 from sim.trace.inference import infer_prompts
@@ -111,6 +112,7 @@ class Builder:
         merge_copies(columns, notes)
         align_clocks(columns, notes)
         _sort_by_arrival(columns)
+        name_conversations(columns, models, names, notes)
         infer_prompts(columns, self._forest, models, names, self._catalog)
         tree, markers = self._forest.tree, self._forest.markers()
         set_aside_canned_usage(columns, tree, notes)

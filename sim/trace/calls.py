@@ -9,6 +9,7 @@ from msgspec import Struct
 from sim.columns import UNKNOWN, Bools, Int64s, Uint64s
 from sim.prompt.blocks import PackedPrompt, Refusal
 from sim.prompt.bodies.body import Body
+from sim.trace.agents import Agent
 from sim.trace.io.times import Time
 from sim.trace.trace import Logged
 from sim.trace.usage import NO_USAGE, Usage
@@ -46,6 +47,7 @@ class Call(Struct, kw_only=True, gc=False):
     id: int = 0  # if other files can hold copies of it, a 64-bit hash that they share
     resumes: bool = False  # a session that copies this call carries on the one that made it
     response_id: str | None = None  # by which a later body can refer to its prompt and reply
+    agent: Agent = Agent.NONE  # that built the request
     # Clues to a miss that the rules do not predict.
     upstream: str | None = None  # the provider, or its region, that a gateway chose
     client_version: str | None = None
@@ -125,6 +127,7 @@ def batch_of(calls: Sequence[Call]) -> CallBatch:
         miss_reason=[names[call.miss_reason] for call in calls],
         cache_key=[names[call.cache_key] for call in calls],
         attribution=[call.attribution for call in calls],
+        agent=[call.agent for call in calls],
         stated_nanodollars=[UNKNOWN if usage.cost is None else round(usage.cost * NANOS) for usage in usages],
         prompt_tokens=_known([prompt.tokens if prompt else None for prompt in prompts]),
         output_tokens=_known([usage.output_tokens for usage in usages]),

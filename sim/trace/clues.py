@@ -6,6 +6,7 @@ from typing import Any
 from xxhash import xxh32_intdigest
 
 from sim.prompt.bodies.body import ABSENT, Body
+from sim.trace.agents import Agent
 from sim.trace.calls import Call
 
 _ATTRIBUTION = re.compile(rb'"x-anthropic-billing-header:[^"]{0,400}')
@@ -18,7 +19,7 @@ def note_clues(call: Call, body: Body) -> None:
     # A gateway that speaks OpenAI's form has the system prompt as the first message.
     opening = body.system if body.system is not ABSENT or not body.messages else body.messages[0]
     if attribution := _ATTRIBUTION.search(memoryview(opening)[:_OPENING_BYTES]):
-        call.attribution = xxh32_intdigest(attribution[0]) >> 1
+        call.attribution, call.agent = xxh32_intdigest(attribution[0]) >> 1, Agent.CLAUDE_CODE
         if not call.client_version and (version := _CLIENT_VERSION.search(attribution[0])):
             call.client_version = version[1].decode()
 

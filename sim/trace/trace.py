@@ -52,6 +52,7 @@ class Logged(Columns):
     miss_reason: Int32s
     cache_key: Int32s
     attribution: Int32s
+    agent: Uint8s  # an Agent
     stated_nanodollars: Int64s  # what the biller itself says that it cost
     prompt_tokens: Int32s
     output_tokens: Int32s

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from sim.errors import FieldError
+from sim.trace.agents import Agent
 from sim.trace.calls import Call
 from sim.trace.clues import miss_reason_in
 from sim.trace.io.records import Fields
@@ -185,6 +186,7 @@ def _follow(session: str, route: str, events: list[_Event]) -> Iterator[Call]:
                 time=Time(sent_us, event.call.time.dated),
                 session=session,
                 route=route,
+                agent=Agent.CLAUDE_CODE,
                 answered_s=(event.time_us - sent_us) / MICROS or None,
                 restarts=compacted,
             )

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from sim.errors import FieldError
+from sim.trace.agents import Agent
 from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.io.times import Time
@@ -152,7 +153,7 @@ class CodexReader(Reader):
 
     def _labelled(self, call: Call, event: _Event) -> Call:
         meta = self._meta or _Payload()
-        call.session = as_name(meta.id) or self.file_session
+        call.session, call.agent = as_name(meta.id) or self.file_session, Agent.CODEX
         call.client_version, call.response_id = as_name(meta.cli_version), event.response_id
         # Early versions resumed a session by copying it, with new times.
         is_enough = event.totals and is_unique(as_name(meta.id))

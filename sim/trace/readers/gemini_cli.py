@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
+from sim.trace.agents import Agent
 from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.io.times import Time
@@ -92,7 +93,7 @@ class GeminiCliReader(Reader):
         if logged.tokens and logged.tokens.input:
             call = Call(time=time, line=line, model=logged.model, session=self._session, route=self._route)
             call.usage, call.id = _usage(logged.tokens), call_id(logged.id or self._session, time.micros)
-            call.resumes = True
+            call.resumes, call.agent = True, Agent.GEMINI_CLI
         elif key in self._messages:
             return
         ends = (self.time(tool.timestamp, "toolCalls.timestamp") for tool in logged.tool_calls or () if tool.timestamp)

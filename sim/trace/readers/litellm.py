@@ -9,10 +9,10 @@ from msgspec import Raw, Struct, field
 
 from sim.errors import field_error
 from sim.prompt.bodies.body import ABSENT, Body
+from sim.trace.agents import agent_in
 from sim.trace.calls import Call, Label, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Context, Reader, call_id
-from sim.trace.readers.common.conversations import name_conversations
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, without_account
 from sim.trace.readers.common.labels import as_name, host_label, stand_in, version_in
 from sim.trace.readers.common.nested import as_object
@@ -84,11 +84,11 @@ class LiteLLMReader(Reader):
         for call in calls:
             self.notes.count("LiteLLM's session_id is not used for {} that shared it with no other: it is a trace id.")
             call.session = None
-        name_conversations(calls, self.notes)
         return iter(calls)
 
     def _call(self, logged: _Line, line: int) -> Call:
         metadata, response = as_object(logged.metadata), as_object(logged.response)
+        user_agent = logged.user_agent or metadata.get("user_agent")
         call = Call(
             time=self.time(logged.start, "startTime"),
             line=line,
@@ -98,7 +98,8 @@ class LiteLLMReader(Reader):
             route=logged.model_group or _key_label(metadata),
             scope=logged.model_id,  # deployments can be on different accounts
             upstream=_deployment(logged),
-            client_version=version_in(logged.user_agent or metadata.get("user_agent")),
+            client_version=version_in(user_agent),
+            agent=agent_in(user_agent),
         )
         failed = is_failure(logged.status) or is_failure(metadata.get("status")) or bool(logged.error_str)
         totals = {"prompt_tokens": logged.prompt_tokens or None, "completion_tokens": logged.completion_tokens}

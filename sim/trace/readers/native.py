@@ -15,6 +15,7 @@ from sim.columns import UNKNOWN
 from sim.errors import FieldError, shown
 from sim.prompt.blocks import PackedPrompt, Refusal, check_markers
 from sim.rules import Rules
+from sim.trace.agents import Agent
 from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.native.format import ADDED_IN, KINDS, TIERS, VERSION, Block, Line
@@ -59,6 +60,7 @@ class NativeReader(Reader):
             client_version=request.client_version,
             miss_reason=request.miss_reason,
             attribution=UNKNOWN if request.attribution is None else request.attribution,
+            agent=Agent[(request.agent or "none").upper()],
             usage=_usage(request),
             ttft_s=request.ttft_s,
             answered_s=request.answered_s,

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
+from sim.trace.agents import Agent
 from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader
@@ -126,6 +127,7 @@ class OpenCodeReader(Reader):
             call = Call(
                 time=self.time(started, "time.created"),
                 line=line,
+                agent=Agent.OPENCODE,
                 model=self.on_platform(info.provider, info.model),
                 session=info.session or self.file_session,
                 route=as_name(info.agent or info.mode),

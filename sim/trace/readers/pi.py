@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from sim.errors import FieldError
+from sim.trace.agents import Agent
 from sim.trace.calls import Call
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Context, Reader
@@ -92,6 +93,7 @@ class PiReader(Reader):
         call = Call(
             time=self.time(started, "message.timestamp"),
             line=line,
+            agent=Agent.PI,
             model=self.on_platform(message.provider, message.model),
             served_model=message.response_model,
             response_id=message.response_id,

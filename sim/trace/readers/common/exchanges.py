@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from sim.prompt.bodies.body import Body
+from sim.trace.agents import agent_in
 from sim.trace.calls import Call, LoggedBody
 from sim.trace.readers.common.labels import as_name, host_of, platform_of, version_in
 from sim.trace.readers.common.nested import has_turns
@@ -66,6 +67,7 @@ def take_request(call: Call, endpoint: Endpoint, headers: dict[str, Any], body: 
     call.scope = endpoint.region
     call.upstream = call.upstream or endpoint.region
     call.client_version = version_in(headers.get("user-agent"))
+    call.agent = agent_in(headers.get("user-agent"))
     call.session = session_in(body)
     if body:
         body.anthropic_beta = body.anthropic_beta or as_name(headers.get("anthropic-beta"))

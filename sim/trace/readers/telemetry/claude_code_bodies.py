@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from sim.prompt.bodies.body import Body
+from sim.trace.agents import Agent
 from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.io.sources import Source
@@ -56,6 +57,7 @@ class ClaudeCodeBodiesReader(Reader):
                 )
             return
         call = Call(time=self.time(logged.timestamp, "timestamp"), line=line, id=id_of_request(logged.request_id))
+        call.agent = Agent.CLAUDE_CODE
         call.session, call.route = thread_of(logged.session_id or self.file_session, logged.query_source)
         take_response(call, events_in(body_file(self.source, logged.response_file, Any)), "response_file.usage")
         body = body_file(self.source, logged.request_file, Body)

@@ -8,6 +8,7 @@ from msgspec import Struct, field, structs
 
 from sim.errors import FieldError
 from sim.prompt.bodies.body import Body
+from sim.trace.agents import Agent
 from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.times import Time
 from sim.trace.readers.base import Reader, call_id
@@ -123,6 +124,7 @@ class ClaudeCodeEvents:
         call = Call(
             time=time,
             line=signal.line,
+            agent=Agent.CLAUDE_CODE,
             model=reader.on_platform(event.provider, event.model and without_account(event.model)),
             scope=event.organization and stand_in("organization", event.organization),
             usage=_usage(event),

@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from sim.trace.calls import Call
 from sim.trace.notes import Notes
-from sim.trace.readers.common.conversations import name_conversations
 from sim.units import MICROS
 
 _LARGEST_CONTEXT = 2_200_000
@@ -53,7 +52,6 @@ class SpanTree:
             else:
                 latest |= {key: each for key in keys if key}
                 kept.append(call)
-        name_conversations(kept, self._notes)
         for call in kept:
             if call.usage.prompt_tokens and call.usage.read is None and "claude" in (call.model or ""):
                 self._notes.count(_UNCOUNTED, "call")
