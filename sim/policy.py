@@ -9,7 +9,7 @@ from sim.prompt.edits import KEEPS, Keeps, Normalizations
 from sim.prompt.edits.edit import Edit
 from sim.prompt.edits.markers import AS_LOGGED, PlaceMarkers, Places
 from sim.prompt.edits.ttl import LongMarkers, SetTtl
-from sim.units import Duration
+from sim.units import Count, Duration
 
 
 class Policy(Settings, frozen=True):
@@ -23,6 +23,8 @@ class Policy(Settings, frozen=True):
     hold_bursts: bool | None = None
     prewarm: bool | None = None
     keep: Keeps | None = None
+    compact_at: Count | None = None
+    compact_before: Duration | None = None
 
     def __or__(self, other: "Policy") -> "Policy":
         """With what `other` sets laid over it."""

@@ -12,6 +12,7 @@ from sim.hosted.audit import Audit, audit
 from sim.hosted.carrying import carry_over
 from sim.hosted.client.editing import EditsByRoute, caveats, edits_at, with_blocks_edited, with_markers_edited
 from sim.hosted.client.policies import Policies
+from sim.hosted.compaction import compacted
 from sim.hosted.evidence import Evidence
 from sim.hosted.ledger import Ledger
 from sim.hosted.prices import Prices, prices_for
@@ -110,6 +111,8 @@ class WhatIf:
             answers = replay(trace, scenario, evidence, policies, progress)
         name_reported_causes(trace, answers.outcomes)
         outcomes, added_calls = blame_changes(trace, scenario, answers), AddedCalls.of_records(answers.added_calls)
+        trace, outcomes, prices, compactions = compacted(trace, scenario, outcomes, policies, prices)
+        notes += compactions
         ledger = Ledger.simulated(trace, outcomes, added_calls, prices, evidence.columns.is_recorded)
         return Simulation(trace, scenario, self._audit, evidence, outcomes, answers.ttft_s, added_calls, ledger, notes)
 
