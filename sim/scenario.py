@@ -125,16 +125,16 @@ class Scenario(Settings, frozen=True):
     model: str | None = None
     rules: str | None = None
     client: Client = field(default_factory=Client)
-    routes: dict[str, Policy] = {}
+    routes: dict[str, Policy] = field(default_factory=dict)
     cache: Cache = field(default_factory=Cache)
     latency: Latency = field(default_factory=Latency)
     logs: Logs = field(default_factory=Logs)
     columns: ColumnNames = field(default_factory=ColumnNames)
     tables: Tables = field(default_factory=Tables)
     fleet: Fleet = field(default_factory=Fleet)
-    prices: dict[str, Price] = {}
-    gpu_prices: dict[str, Dollars] = {}
-    aliases: dict[str, str] = {}
+    prices: dict[str, Price] = field(default_factory=dict)
+    gpu_prices: dict[str, Dollars] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
 
     def catalog(self) -> Catalog:
         return Catalog(self.model, self.rules, self.aliases, self.prices)
