@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -12,6 +13,9 @@ def advise(
         list[str] | None,
         Option(metavar="[MODEL=]N", help="A limit on input tokens a minute, to check the peak against."),
     ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the recommended settings, for --config or a live client.")
+    ] = None,
     as_json: Json = False,
     report: Report = None,
     model: ModelName = None,
@@ -25,6 +29,7 @@ def advise(
     \b
     Examples:
       sim advise traces/cron-job.jsonl
+      sim advise calls.jsonl --save cache.toml
       sim advise ~/.claude/projects --itpm 2M
     """
     from sim.cli.output import save_report, show
@@ -32,9 +37,11 @@ def advise(
     from sim.report.views import advise as view
 
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
-    check_outputs(report=report, traces=traces, settings=[config], scenario=scenario)
+    check_outputs(report=report, out=save, traces=traces, settings=[config], scenario=scenario)
     with progress_bar() as progress:
         result = sim.advise(traces, scenario, listed(itpm), scheduler, progress)
+    if save:
+        result.save(save)
     if report:
         from sim.studies.advise.series import advise_series
 

@@ -12,6 +12,7 @@ from sim.report.views.explain import headline
 
 if TYPE_CHECKING:
     from sim.studies.advise import Advice, AdviceSummary
+    from sim.studies.advise.summary import Step
     from sim.studies.advise.series import AdviseSeries
     from sim.studies.explain.findings import Finding
 
@@ -21,21 +22,22 @@ def page(summary: AdviceSummary) -> Page:
     figures = [("Bill", dollars(bill))]
     if summary.advice:
         best = summary.advice[0]
-        answer = [
-            f"{best.title} saves {dollars(best.saving, bill)}, {percent(best.share)} of the {dollars(bill)} bill."
-        ]
+        answer = _recommendation(summary)
         figures += [("With the best change", dollars(best.cost, bill)), ("Saving", percent(best.share))]
     else:
-        answer = [f"No change that was tried lowers the {dollars(bill)} bill."]
+        now = f", as the traffic has been since {summary.changed_at}" if summary.changed_at else ""
+        answer = [f"No change that was tried lowers the {dollars(bill)} bill{now}."]
     outside = [finding for finding in summary.not_replayed if finding.evidence or finding.cause == "unexplained"]
     best_saving = summary.advice[0].saving if summary.advice else 0
     if larger := [finding for finding in outside if (finding.cost_at_most or finding.cost) > best_saving]:
         answer.insert(0, f"Look first at what no replay can try: {headline(larger[0])}, {_costing(larger[0], bill)}.")
         answer.insert(1, larger[0].fix)
     floor = dollars(summary.floor.cost, bill)
-    answer.append(f"No policy could take it below {floor}.")
+    answer.append(f"No {summary.floor.covers} could take it below {floor}.")
     figures.append(("Floor", floor))
-    items = [_advice_item(number, advice, bill) for number, advice in enumerate(summary.advice, 1)]
+    if summary.agents:
+        answer.append("On a subscription nothing is billed by the token, and these dollars are list-price equivalents.")
+    items: list[Table | Item] = [_advice_item(number, summary) for number in range(1, len(summary.advice) + 1)]
     tables = [_not_advised_table(summary), _break_even_table(summary), _peak_minutes_table(summary)]
     return Page(answer, [*items, *tables], summary.assumptions, figures)
 
@@ -55,36 +57,83 @@ def _costing(finding: Finding, bill: float) -> str:
     return f"which cost at most {dollars(finding.cost_at_most, bill)}"
 
 
-def _advice_item(number: int, advice: Advice, bill: float) -> Item:
+def _recommendation(summary: AdviceSummary) -> list[str]:
+    bill, best = summary.baseline.cost, summary.advice[0]
+    saves = f"{dollars(best.saving, bill)}, {percent(best.share)} of the {dollars(bill)} bill"
+    if summary.changed_at:
+        saves = f"{cents(best.monthly_saving)} a month, as the traffic has been since {summary.changed_at}"
+    sentences = [f"{best.title} {'save' if _is_plural(best) else 'saves'} {saves}."]
+    if best.changes_prompt:
+        plain = [
+            f"the best that does not is number {number}, which saves {dollars(other.saving, bill)}"
+            for number, other in enumerate(summary.advice, 1)
+            if not other.changes_prompt and other.agent == best.agent
+        ]
+        sentences.append(f"It changes what the model sees; {plain[0] if plain else 'nothing else pays'}.")
+    return sentences
+
+
+def _is_plural(advice: Advice) -> bool:
+    return advice.name == "keep_alive" or " and " in advice.title
+
+
+def _step(step: Step, bill: float) -> str:
+    loses = step.saving_alone is not None and step.saving_alone < -0.001 * bill
+    alone = f" On its own this loses {dollars(-(step.saving_alone or 0), bill)}." if loses else ""
+    return f"{step.title}. Today: {step.today}. New: {step.new}.{alone}"
+
+
+def _advice_item(number: int, summary: AdviceSummary) -> Item:
+    advice, bill = summary.advice[number - 1], summary.baseline.cost
+    first = 1 + [other.agent for other in summary.advice].index(advice.agent)
+    role = {"part": f"a part of {first}", "alternative": f"an alternative to {first}"}.get(advice.role, advice.role)
+    if len({other.agent for other in summary.advice}) > 1:
+        role += f", for {(advice.agent or 'your application').replace('_', ' ')}"
     saves = [f"{dollars(advice.saving, bill)} ({percent(advice.share)})"]
     if advice.monthly_saving is not None:
         saves.append(f"{cents(advice.monthly_saving)} a month")
     if advice.held_out_share is not None:
         saves.append(f"{percent(advice.held_out_share)} on later traffic")
-    if advice.undiscounted_saving is not None:
-        saves.append(f"{dollars(advice.undiscounted_saving, bill)} if no kept entry is lost")
+    if advice.undiscounted_saving is not None and abs(advice.undiscounted_saving - advice.saving) > 0.001 * bill:
+        saves.append(f"{dollars(advice.undiscounted_saving, bill)} if no entry is dropped before its TTL")
     lines = [
         ("Saves", "; ".join(saves)),
-        ("TTFT", f"{advice.ttft_change_s:+z.3f} s in the mean"),
-        *(("Edit", edit) for edit in advice.edits),
+        *(("Change", _step(step, bill)) for step in advice.steps),
+        *(("How", edit) for edit in advice.edits),
+        *(
+            [("Check", "The model will see a different prompt, so evaluate its answers.")]
+            if advice.changes_prompt
+            else []
+        ),
+        *(
+            ("If", sentence)
+            for sentence in advice.assumes
+            if not any(sentence in o.assumes for o in summary.advice[: number - 1])
+        ),
+        *([("TTFT", f"{advice.ttft_change_s:+z.3f} s in the mean")] if abs(advice.ttft_change_s) >= 0.0005 else []),
         ("Replay", set_options(advice.set)),
     ]
-    return Item(f"{number}. {advice.title}", lines)
+    return Item(f"{number}. {advice.title} ({role})", lines)
 
 
 def _not_advised_table(summary: AdviceSummary) -> Table:
     bill, changes = summary.baseline.cost, summary.not_advised
-    header = ["Does not pay", "saving", "of the bill"]
-    rows = [[change.title, dollars(change.saving, bill), percent(change.share)] for change in changes]
-    if any(change.undiscounted_saving is not None for change in changes):
-        header.append("undiscounted")
-        for row, change in zip(rows, changes, strict=True):
-            row.append(dollars(change.undiscounted_saving, bill))
-    notes = [
+    header = ["Not advised", "saving", "of the bill", "why not"]
+    rows = [
+        [
+            change.title + ("*" if change.is_estimate else ""),
+            dollars(change.saving, bill),
+            percent(change.share),
+            str(change.reason),
+        ]
+        for change in changes
+    ]
+    notes = ["* Estimated from a sample."] if any(change.is_estimate for change in changes) else []
+    notes += [
         f"Not replayed: {headline(finding)}, {_costing(finding, bill)}. See sim explain."
         for finding in summary.not_replayed
     ]
-    return Table(header, rows, notes=notes)
+    return Table(header, rows, text_columns=(0, 3), notes=notes)
 
 
 def _break_even_table(summary: AdviceSummary) -> Table:
@@ -118,9 +167,7 @@ def _savings_chart(summary: AdviceSummary) -> Chart:
     groups = (("advised", summary.advice, INK), ("not advised", not_advised, FAINT))
     return Chart(
         title="What each change saves",
-        caption=(
-            "Each is a replay of the whole trace, with the change's own costs counted. No policy can pass the floor."
-        ),
+        caption=("Each is a replay, with the change's own costs counted. None can pass the floor."),
         series=[_savings_bars(name, changes, colour) for name, changes, colour in groups if changes],
         x=axis("dollars saved", tickformat="$,~r", hoverformat="$,.4~r"),
         y={"autorange": "reversed"},

@@ -1,4 +1,4 @@
-"""Figures that frame advice: the least possible bill, each prefix's break-even, and the busiest minute."""
+"""Figures that frame advice: each prefix's break-even, and the busiest minute."""
 
 import math
 
@@ -41,18 +41,6 @@ class PeakMinute(Struct):
     uncached: int
     cached: int
     with_advice: int
-
-
-def floor(simulation: Simulation) -> float:
-    """Each token at the lowest price on first sight, and read ever after, with no premium for any write."""
-    rates, ledger, rows = simulation.ledger.rates, simulation.ledger, simulation.trace.requests
-    warm = simulation.evidence.columns.warm_tokens
-    # How much of a known prompt was warm depends on its markers, so all of it may have been.
-    cached_before = np.maximum(np.where(rows.inferred | (warm == 0), warm, ledger.prompt), ledger.read)
-    seen = np.minimum(np.maximum(Sharing(simulation.trace).seen_tokens, cached_before), ledger.prompt)
-    fresh = np.minimum(rates.input, np.minimum(rates.write, rates.write_long))
-    costs = seen * np.minimum(rates.read, fresh) + (ledger.prompt - seen) * fresh + ledger.output * rates.output
-    return float(costs.sum() + np.sum(ledger.fixed.cost))
 
 
 def break_evens(simulation: Simulation, sharing: Sharing) -> list[BreakEven]:

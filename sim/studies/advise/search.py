@@ -1,100 +1,43 @@
 """Finds the cheapest policy for each route, by replay.
 
-Routes share little, so one replay tries a different policy on every route at once. A policy is chosen on the
-first part of the trace alone.
+Routes share little, so one replay tries a different policy on every route at once. Values are chosen on the first
+half of the traffic alone.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import zip_longest
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
 
-from sim.columns import Floats, Ints
 from sim.executor import Map
-from sim.figures import Seconds
-from sim.hosted.audit import Audit
-from sim.hosted.client.pings import TooManyPingsError
-from sim.hosted.what_if import Simulation, WhatIf
-from sim.policy import Client, Policy
-from sim.prompt.edits import Normalizations
-from sim.scenario import Scenario
-from sim.trace.trace import Trace
+from sim.policy import Policy
+from sim.prompt.edits.markers import Places
+from sim.studies.advise.choice import Choice
+from sim.studies.advise.study import TUNING, Study, Tried, evaluate
 
 _MOST_ROUNDS = 6
+_NO_GAIN = 2e-4  # of the cost: too little to ask for another setting
 
 Neighbours = Callable[[Policy], Iterable[Policy]]
 
 
-class Choice(NamedTuple):
-    """Changes to the scenario that the user gave."""
-
-    everywhere: Policy = Policy()
-    routes: tuple[tuple[str, Policy], ...] = ()
-    normalize: Normalizations | None = None
-    undiscounted: bool = False
-
-
-class Tried(NamedTuple):
-    costs: Floats  # by group of routes, then for the first part of the trace and the rest
-    ttft_s: Seconds
-
-    @property
-    def cost(self) -> float:
-        return float(self.costs.sum())
-
-    @property
-    def tuning_cost(self) -> float:
-        return float(self.costs[:, 0].sum())
-
-
-@dataclass
-class Study:
-    """What the workers share."""
-
-    traces: dict[Normalizations | None, Trace]  # by what was normalised as it was read
-    scenario: Scenario
-    audit: Audit | None
-    routes: list[str]  # that get a policy of their own
-    group: Ints  # each request's route among those, or one more for the rest
-    held_out: Ints  # 1 for the requests that no choice looks at
-    _what_ifs: dict[Normalizations | None, WhatIf] = field(default_factory=dict)
-
-    def scenario_for(self, choice: Choice) -> Scenario:
-        base = self.scenario
-        client = (base.client | choice.everywhere).settings()
-        routes = base.routes | {name: base.routes.get(name, Policy()) | policy for name, policy in choice.routes}
-        logs = structs.replace(base.logs, survival=1.0) if choice.undiscounted else base.logs
-        normalize = choice.normalize or base.client.normalize
-        return structs.replace(base, client=Client(**client, normalize=normalize), routes=routes, logs=logs)
-
-    def simulate(self, choice: Choice) -> Simulation:
-        if choice.normalize not in self._what_ifs:
-            self._what_ifs[choice.normalize] = WhatIf(self.traces[choice.normalize], self.scenario, self.audit)
-        return self._what_ifs[choice.normalize].simulate(self.scenario_for(choice))
-
-
-def evaluate(study: Study, choice: Choice) -> Tried:
-    groups = len(study.routes) + 1
-    try:
-        simulation = study.simulate(choice)
-    except TooManyPingsError:
-        return Tried(np.full((groups, 2), 1e30), Seconds(0))
-    costs = np.bincount(2 * study.group + study.held_out, simulation.ledger.cost(), 2 * groups).reshape(groups, 2)
-    return Tried(costs.astype(float), Seconds.of(simulation.ttft_s))
-
-
 class Search:
     def __init__(self, study: Study, run: Map) -> None:
-        self._study, self._run = study, run
+        self.study, self._run = study, run
         self._tried: dict[Choice, Tried] = {}
 
     def tried(self, choices: Sequence[Choice], stage: str = "Replaying") -> list[Tried]:
         new = [choice for choice in dict.fromkeys(choices) if choice not in self._tried]
         self._tried.update(zip(new, self._run(stage, evaluate, new), strict=True))
         return [self._tried[choice] for choice in choices]
+
+    def remember(self, choice: Choice, tried: Tried) -> None:
+        self._tried[choice] = tried
+
+    def choices(self) -> list[Choice]:
+        """All that were replayed."""
+        return [choice for choice, tried in self._tried.items() if tried.is_possible]
 
     def best_of(self, options: Sequence[Policy], stage: str) -> Choice:
         """The best of these changes, on the routes where it pays. If it pays nowhere, that which loses least."""
@@ -105,11 +48,9 @@ class Search:
         """Move each route to its cheapest neighbour, while that saves."""
         current = start
         for _ in range(_MOST_ROUNDS):
-            everywhere = (
-                [] if current.routes else [current._replace(everywhere=p) for p in neighbours(current.everywhere)]
-            )
+            everywhere = [] if current.routes else [Choice(policy) for policy in neighbours(current.everywhere)]
             options = [current, *everywhere]
-            if len(self._study.routes) > 1:
+            if len(self.study.routes) > 1 or (self.study.routes and current.routes):
                 options.append(self._best_for_each_route(current, everywhere, neighbours, stage))
             cheapest = self.cheapest(options, stage)
             if cheapest == current:
@@ -117,41 +58,50 @@ class Search:
             current = cheapest
         return current
 
-    def cheapest(self, choices: Sequence[Choice], stage: str) -> Choice:
-        """Or an earlier one that is as good, since those are simpler."""
-        costs = [tried.tuning_cost for tried in self.tried(choices, stage)]
-        return next(choice for choice, cost in zip(choices, costs, strict=True) if cost <= min(costs) * (1 + 1e-4))
+    def cheapest(self, choices: Sequence[Choice], stage: str, on_all: bool = False) -> Choice:
+        """Or an earlier one that is as good, since those are simpler. `on_all` counts the held-out half too."""
+        costs = [tried.present_cost if on_all else tried.tuning_cost for tried in self.tried(choices, stage)]
+        return next(choice for choice, cost in zip(choices, costs, strict=True) if cost <= min(costs) * (1 + _NO_GAIN))
 
     def simplified(self, choice: Choice, stage: str) -> Choice:
-        """Without the settings that make no difference."""
-        for key in Policy.__struct_fields__:
-            without = choice._replace(everywhere=structs.replace(choice.everywhere, **{key: None}))
-            choice = self.cheapest([without, choice], stage)
-            for name, _ in choice.routes:
-                routes = dict(choice.routes)
-                routes[name] = structs.replace(routes[name], **{key: None})
-                without = choice._replace(routes=tuple(route for route in routes.items() if route[1] != Policy()))
-                choice = self.cheapest([without, choice], stage)
+        """Without the settings and markers that make no difference, such as one at a place that its route lacks."""
+        for route in [None, *dict(choice.routes)]:
+            while route is None or route in dict(choice.routes):
+                policy = choice.everywhere if route is None else dict(choice.routes)[route]
+                simpler = (_with(choice, route, other) for other in _simpler(policy))
+                as_good = (other for other in simpler if self.cheapest([other, choice], stage, on_all=True) == other)
+                if (found := next(as_good, None)) is None:
+                    break
+                choice = found
         return choice
-
-    def choices(self) -> list[Choice]:
-        """All that were tried."""
-        return list(self._tried)
 
     def _best_for_each_route(
         self, current: Choice, everywhere: list[Choice], neighbours: Neighbours, stage: str
     ) -> Choice:
         """The n-th replay moves every route to its n-th neighbour, as `everywhere` does if they have one policy."""
-        own = dict(current.routes)
-        policies = [current.everywhere | own.get(name, Policy()) for name in self._study.routes]
+        policies = list(map(current.on, self.study.routes))
         steps = zip_longest(*map(neighbours, policies))
         moves = [[new or old for new, old in zip(step, policies, strict=True)] for step in steps]
         choices = everywhere or [self._by_route(current, move) for move in moves]
-        costs = np.array([tried.costs[:-1, 0] for tried in self.tried([current, *choices], stage)])
-        first_cheapest = (costs <= costs.min(axis=0) * (1 + 1e-9)).argmax(axis=0)
+        costs = np.array([tried.costs[:-1, TUNING] for tried in self.tried([current, *choices], stage)])
+        first_cheapest = (costs <= costs.min(axis=0) * (1 + _NO_GAIN)).argmax(axis=0)
         options = [policies, *moves]
         return self._by_route(current, [options[move][route] for route, move in enumerate(first_cheapest)])
 
     def _by_route(self, current: Choice, policies: Sequence[Policy]) -> Choice:
-        pairs = zip(self._study.routes, policies, strict=True)
-        return current._replace(routes=tuple((name, policy) for name, policy in pairs if policy != current.everywhere))
+        routes = dict(current.routes) | dict(zip(self.study.routes, policies, strict=True))
+        return current._replace(routes=tuple(route for route in routes.items() if route[1] != current.everywhere))
+
+
+def _simpler(policy: Policy) -> Iterator[Policy]:
+    yield from (structs.replace(policy, **{key: None}) for key in policy.settings())
+    if policy.markers and len(policy.markers) > 1:
+        for place in policy.markers:
+            yield structs.replace(policy, markers=Places(other for other in policy.markers if other != place))
+
+
+def _with(choice: Choice, route: str | None, policy: Policy) -> Choice:
+    if route is None:
+        return choice._replace(everywhere=policy)
+    routes = dict(choice.routes) | {route: policy}
+    return choice._replace(routes=tuple(route for route in routes.items() if route[1] != Policy()))

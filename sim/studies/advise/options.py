@@ -1,0 +1,138 @@
+"""What is tried for an application that builds its own requests."""
+
+from collections.abc import Hashable
+
+from sim.hosted.what_if import Simulation
+from sim.policy import Policy
+from sim.progress import Progress
+from sim.prompt.edits import Keeps, Normalizations
+from sim.prompt.edits.edit import Edit, Stage
+from sim.scenario import Scenario
+from sim.studies.advise.choice import Choice, Option
+from sim.studies.advise.moves import Moves
+from sim.studies.advise.search import Search
+from sim.studies.advise.study import Study
+from sim.studies.explain.findings import Findings
+from sim.studies.explain.remedies import REMEDIES
+from sim.studies.structure import propose
+
+_READ_BYTES = 500e6  # of a log, in all, to try edits of its text
+_LEAST_READINGS, _MOST_READINGS = 2, 10
+_STAGE = "Combining changes"
+
+
+def drift_fixes(found: Findings, scenario: Scenario) -> list[Option]:
+    """One for each kind of drift that an edit takes out, on top of what the scenario takes out already."""
+    edits_by_kind: dict[str, list[Edit]] = {}
+    for finding, edit in zip(found.ranked, found.edits, strict=True):
+        if edit:
+            edits_by_kind.setdefault(finding.kind, []).append(edit)
+    fixes = []
+    for kind, edits in edits_by_kind.items():
+        if edits[0].stage == Stage.TEXT:
+            policy = Policy(normalize=Normalizations.union(scenario.client.normalize, edits))
+        else:
+            policy = Policy(keep=Keeps.union(scenario.client.keep, edits))
+        title = REMEDIES[kind].advice or f"Removing the {kind.replace('_', ' ')} drift"
+        fixes.append(Option(f"fix_{kind}", title, Choice(policy), (kind,)))
+    return fixes
+
+
+def prompt_edits(
+    study: Study, baseline: Simulation, fixes: list[Option], progress: Progress, scheduler: str | None
+) -> list[Option]:
+    """The fixes and the changes of structure. The study reads the log again for each, as far as its size allows."""
+    proposed = [
+        Option(proposal.name, proposal.title, Choice(proposal.everywhere, proposal.routes))
+        for proposal in propose(baseline, progress)
+    ]
+    normalize = Normalizations.union(*(fix.choice.everywhere.normalize for fix in fixes))
+    together = [Option("fix_text", "Removing every drift in the text", Choice(Policy(normalize=normalize)))]
+    if not normalize or any(fix.choice == together[0].choice for fix in fixes):
+        together = []
+    options = [*proposed[:1], *together, *fixes[:1], *proposed[1:], *fixes[1:]]
+    size = sum(study.trace.file_sizes.get(name, 0) for name in study.trace.files)
+    readings = min(max(int(_READ_BYTES / max(size, 1)), _LEAST_READINGS), _MOST_READINGS)
+    for option in options:
+        if not study.has_read(option.choice) and len(study.traces) <= readings:
+            study.read(option.choice, progress, scheduler)
+    return [option for option in options if study.has_read(option.choice)]
+
+
+class Options:
+    def __init__(self, search: Search, edits: list[Option]) -> None:
+        """`edits` are those of `prompt_edits`."""
+        self._search, self._edits = search, edits
+        self._keeps = Keeps.union(*(edit.choice.everywhere.keep for edit in edits))
+        self._moves: dict[tuple[Hashable, Keeps], Moves] = {}
+
+    def all(self) -> list[Option]:
+        """Each change alone, the best combination that leaves the prompts as they are, and the best of all."""
+        search = self._search
+        singles = self._singles() + [self._with_its_markers(edit) for edit in self._edits]
+        choices = [option.choice for option in singles]
+        plain = self._combination([choice for choice in choices if not choice.changes_prompt], Keeps())
+        if not any(choice.changes_prompt for choice in choices):
+            return [*singles, Option("combination", None, plain)]
+        best = search.cheapest([plain, self._combination(choices, self._keeps)], _STAGE, on_all=True)
+        return [*singles, Option("combination", None, best), Option("combination_of_same_prompts", None, plain)]
+
+    def _singles(self) -> list[Option]:
+        search, moves = self._search, self._moves_for(Choice(), Keeps())
+        families = {f"ttl_{policy.ttl}": (f"A TTL of {policy.ttl}", [policy]) for policy in moves.lifetimes} | {
+            "mixed_ttl": ("A long TTL on the first markers only", moves.mixed_lifetimes()),
+            "keep_alive": ("Keep-alive pings", moves.pings()),
+            "hold_bursts": ("Holding bursts", moves.holds),
+            "prewarm": ("Pre-warming", moves.prewarms),
+            "no_caching": ("No caching", moves.no_caching),
+        }
+        options = [
+            Option(name, title, search.best_of(policies, title))
+            for name, (title, policies) in families.items()
+            if policies
+        ]
+        placed = search.simplified(search.descend(Choice(), moves.placements, "Moving markers"), "Moving markers")
+        return [*options, Option("markers", "Moving the markers", placed)]
+
+    def _with_its_markers(self, edit: Option) -> Option:
+        """A change of structure pays only with markers to suit it. A fix of drift is left as it is."""
+        search, stage = self._search, str(edit.title)
+        if edit.choice == edit.choice.only(["normalize"]):
+            return edit
+        if edit.choice == edit.choice.only(["keep"]):
+            on_some = search.best_of([edit.choice.everywhere], stage)
+            return edit._replace(choice=search.cheapest([on_some, edit.choice], stage, on_all=True))
+        placed = search.descend(edit.choice, self._moves_for(edit.choice, Keeps()).placements, stage)
+        return edit._replace(choice=search.cheapest([edit.choice, placed], stage, on_all=True))
+
+    def _combination(self, singles: list[Choice], keeps: Keeps) -> Choice:
+        """From several starts, since the best single change can be a dead end."""
+        search, study = self._search, self._search.study
+        best = search.cheapest(singles, _STAGE, on_all=True)
+        # An edit of text cannot be tried a route or a part at a time, so each start has the best one whole.
+        rewritten = [choice for choice in singles if _rearranges(choice)]
+        base = search.cheapest(rewritten, _STAGE, on_all=True) if rewritten else Choice()
+        moves = self._moves_for(base, keeps)
+        usual = [base | Choice(policy) for policy in moves.fresh_starts(holds=False)[0]]
+        unheld = search.cheapest(usual, _STAGE)
+        holds = search.cheapest([unheld, unheld | Choice(Policy(hold_bursts=True))], _STAGE) != unheld
+        holds |= search.cheapest([base, base | Choice(Policy(hold_bursts=True))], _STAGE) != base
+        fresh = [search.cheapest([base | Choice(p) for p in group], _STAGE) for group in moves.fresh_starts(holds)]
+        starts = [best if _rearranges(best) else base | best, *fresh]
+        ends = [search.descend(start, moves.all, _STAGE) for start in dict.fromkeys(starts) if study.has_read(start)]
+        # The held-out half has no say in the values, and only keeps a fault that began in it from being left in.
+        end = search.cheapest(ends, _STAGE)
+        ends = [best, end, *([end | Choice(Policy(keep=keeps))] if keeps else [])]
+        return search.simplified(search.cheapest(ends, _STAGE, on_all=True), _STAGE)
+
+    def _moves_for(self, choice: Choice, keeps: Keeps) -> Moves:
+        study = self._search.study
+        key = study.reading_for(choice), keeps
+        if key not in self._moves:
+            ledger = study.simulate(Choice()).ledger
+            self._moves[key] = Moves(study.traces[key[0]], ledger.cost() * study.weight, ledger.rates, keeps)
+        return self._moves[key]
+
+
+def _rearranges(choice: Choice) -> bool:
+    return any(policy.normalize or policy.arrange for policy in choice.policies())

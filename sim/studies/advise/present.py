@@ -1,0 +1,142 @@
+"""Finds the traffic as it is now: the requests since a fault last began or ended, or their number last jumped."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sim.columns import Bools, Floats, Ints, group_rows
+from sim.hosted.what_if import Simulation
+from sim.trace.io.times import as_date
+from sim.trace.trace import Trace
+from sim.units import MICROS
+
+DAY_US = 86_400 * MICROS
+
+_LEAST_SPAN_S = 23 * 3600  # for a month to be projected
+_MONTH_DAYS, _MOST_DAYS = 30, 28
+_MOST_FAULTS = 24
+_LEAST_REQUESTS = 10  # on each side of a change
+_LEAST_EVIDENCE = 10.0  # the log of a likelihood ratio
+_LEAST_SHARE = 0.02  # of the bill, for a fault while it lasts
+_MARGIN = 2  # by which the traffic since a change differs from every like stretch before it
+_WEEKEND_DAYS = 2  # a lull must outlast this
+
+
+@dataclass(frozen=True)
+class Present:
+    start: int  # its first request
+    months: float | None  # that its requests amount to, at the rate of its last whole days
+
+    def monthly(self, dollars: float) -> float | None:
+        """From what its requests come to."""
+        return None if self.months is None else dollars / self.months
+
+    def since(self, trace: Trace) -> str | None:
+        """When it began, unless the whole trace is like it."""
+        time_us = int(trace.requests.time_us[self.start])
+        if self.start and trace.requests.dated[self.start]:
+            return f"{as_date(time_us):%Y-%m-%d %H:%M} UTC"
+        return f"request {self.start}" if self.start else None
+
+    def assumptions(self, trace: Trace) -> list[str]:
+        if self.start:
+            return [
+                f"The traffic changed at {self.since(trace)}: a fault began or ended, or the volume jumped. Changes "
+                f"are chosen, ranked and projected to a month on the {len(trace) - self.start:,} requests since."
+            ]
+        return (
+            [f"A month is {_MONTH_DAYS} days like the trace's last, of which at most {_MOST_DAYS} count."]
+            if self.months
+            else []
+        )
+
+
+def find_present(simulation: Simulation) -> Present:
+    trace, time_us = simulation.trace, simulation.trace.requests.time_us
+    if trace.duration_s < _LEAST_SPAN_S:
+        return Present(0, None)
+    start = max(_last_fault_change(simulation), _last_jump(time_us))
+    span_us = int(time_us[-1] - time_us[0])
+    if span_us < DAY_US:
+        return Present(start, (len(trace) - start) / len(trace) * span_us / DAY_US / _MONTH_DAYS)
+    # Whole days, so that a log which begins in the morning and ends in the evening has its nights too.
+    days = int(np.clip((time_us[-1] - time_us[max(start - 1, 0)]) // DAY_US, 1, _MOST_DAYS))
+    daily = (len(trace) - _after(time_us, days)) / days
+    return Present(start, (len(trace) - start) / daily / _MONTH_DAYS)
+
+
+def _after(time_us: Ints, days: int) -> int:
+    """The first request of the last so many days."""
+    return int(np.searchsorted(time_us, time_us[-1] - days * DAY_US, "right"))
+
+
+def _last_jump(time_us: Ints) -> int:
+    """The first request of the last days, if each is far busier than any day before them, or far quieter."""
+    whole_days = min(int((time_us[-1] - time_us[0]) // DAY_US), 2 * _MOST_DAYS)
+    daily = -np.diff([_after(time_us, days) for days in range(whole_days + 1)])  # the latest first
+    for days in range(1, whole_days - _WEEKEND_DAYS):
+        since, before = daily[:days], daily[days:]
+        has_fallen = days > _WEEKEND_DAYS and _MARGIN * since.max() < np.percentile(before, 30)
+        if (has_fallen or since.min() > _MARGIN * before.max()) and since.sum() >= _LEAST_REQUESTS:
+            return _after(time_us, days)
+    return 0
+
+
+def _last_fault_change(simulation: Simulation) -> int:
+    """A fault is a cause of misses on a route."""
+    trace, outcomes = simulation.trace, simulation.outcomes
+    cost, lost = simulation.ledger.cost(), simulation.ledger.lost_cost(outcomes)
+    _, fault = group_rows(trace.requests.route, outcomes.cause)
+    totals, start = np.bincount(fault, lost), 0
+    for number in np.argsort(-totals, kind="stable")[: min(np.count_nonzero(totals > 0), _MOST_FAULTS)]:
+        own_lost = np.where(fault == number, lost, 0)
+        missed, since = own_lost > 0, 0
+        while step := _change(missed[since:], own_lost[since:], cost[since:]):
+            if not _is_in_a_lull(trace, missed, since + step):
+                start = max(start, since + step)
+            since += step
+    return start
+
+
+def _is_in_a_lull(trace: Trace, missed: Bools, start: int) -> bool:
+    """Whether the misses ended only because their route has not run since, and it may yet."""
+    rows = trace.requests
+    has_run = (rows.route[start:] == rows.route[missed.argmax()]).any()
+    return bool(not has_run and rows.time_us[-1] - rows.time_us[start - 1] <= (_WEEKEND_DAYS + 1) * DAY_US)
+
+
+def _change(missed: Bools, lost: Floats, cost: Floats) -> int:
+    """The request at which these misses began or ended, or 0. They come in runs, so a likely split is not enough."""
+    count, places = len(missed), np.flatnonzero(missed)
+    # The likeliest split is just before a miss or just after one.
+    splits = np.append(places, places + 1)
+    misses = np.append(np.arange(len(places)), np.arange(len(places)) + 1)
+    fits = (splits >= _LEAST_REQUESTS) & (splits <= count - _LEAST_REQUESTS)
+    if not fits.any():
+        return 0
+    splits, misses = splits[fits], misses[fits]
+    likelihoods = _likelihood(misses, splits) + _likelihood(len(places) - misses, count - splits)
+    split = int(splits[likelihoods.argmax()])
+    if likelihoods.max() - _likelihood(np.array(len(places)), np.array(count)) < _LEAST_EVIDENCE:
+        return 0
+    rate = missed[split:].mean()
+    if rate > missed[:split].mean():
+        lasted, is_new = slice(split, count), rate > _MARGIN * _rates(missed[:split], count - split).max()
+    else:
+        lasted = slice(places[0], split)
+        is_new = _MARGIN * rate < _rates(missed[lasted], count - split).min()
+    return split if is_new and lost[lasted].sum() >= _LEAST_SHARE * cost[lasted].sum() else 0
+
+
+def _rates(missed: Bools, length: int) -> Floats:
+    """In each stretch of that length."""
+    so_far, length = np.append(0, missed.cumsum()), min(length, len(missed))
+    rates: Floats = (so_far[length:] - so_far[:-length]) / length
+    return rates
+
+
+def _likelihood(misses: Ints, requests: Ints) -> Floats:
+    """Its log, at their own rate."""
+    rate = np.clip(misses / requests, 1e-12, 1 - 1e-12)
+    likelihood: Floats = misses * np.log(rate) + (requests - misses) * np.log1p(-rate)
+    return likelihood

@@ -1,0 +1,154 @@
+"""Turns options into lines of advice. What the search found on a sample is confirmed on every request."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec import structs
+
+from sim.studies.advise import agents, wording
+from sim.studies.advise.choice import Choice, Option
+from sim.studies.advise.present import Present
+from sim.studies.advise.search import Search
+from sim.studies.advise.study import HELD_OUT
+from sim.studies.advise.summary import Advice, Role, Step
+from sim.trace.agents import Agent
+
+LEAST_SHARE = 0.001  # of the bill, for a saving to be advised
+
+_NO_EFFECT = 1e-4
+_ALL_CONFIRMED = 20_000  # requests; in a larger trace, a sample is enough to reject a change
+_CONFIRMED_REQUESTS, _LEAST_CONFIRMED = 1_000_000, 2  # in all the replays that confirm advice, and their number
+
+
+class Line(NamedTuple):
+    advice: Advice
+    choice: Choice
+    worth: float  # what it saves on the traffic as it is now
+
+
+@dataclass(frozen=True)
+class Pricing:
+    agent: Agent
+    sample: Search
+    whole: Search  # the same, if no sample was taken
+    bill: float
+    present: Present
+    discounts: bool  # some hits that a change gains are taken not to happen
+
+    def lines(self, options: list[Option]) -> list[Line]:
+        """Those that have an effect: the recommendation, its alternatives from the best down, and the rejected."""
+        requests = len(self.whole.study.trace)
+        search = self.whole if requests <= _ALL_CONFIRMED else self.sample
+        by_choice = {option.choice: option for option in reversed(options) if option.choice != Choice()}
+        options = [option for option in options if by_choice.get(option.choice) is option]
+        possible = search.tried([option.choice for option in options])
+        lines = [self._line(o, search, search) for o, tried in zip(options, possible, strict=True) if tried.is_possible]
+        lines = _ranked([line for line in lines if abs(line.advice.share) > _NO_EFFECT or line.worth > 0], self._least)
+        if search is not self.whole:
+            most = max(_CONFIRMED_REQUESTS // requests, _LEAST_CONFIRMED)
+            lines = _ranked(self._confirmed(lines, by_choice, most), self._least)
+        return [line._replace(advice=structs.replace(line.advice, role=_role(line, lines[0]))) for line in lines]
+
+    @property
+    def _least(self) -> float:
+        return LEAST_SHARE * self.whole.tried([Choice()])[0].present_cost
+
+    def _confirmed(self, lines: list[Line], options: dict[Choice, Option], most: int) -> list[Line]:
+        """The best, then the best that leaves the prompts alone, then the others in turn."""
+        paying = [line for line in lines if not line.advice.reason]
+        plain = [line for line in paying if not line.advice.changes_prompt]
+        confirmed: dict[Choice, Line] = {}
+        for line in [*paying[:1], *plain[:1], *paying]:
+            still_pay = sum(not other.advice.reason for other in confirmed.values())
+            if line.choice in confirmed:
+                continue
+            if still_pay < most and self.whole.tried([line.choice], "Confirming")[0].is_possible:
+                confirmed[line.choice] = self._line(options[line.choice], self.whole, self.sample)
+            else:
+                why = "it could not be confirmed" if still_pay < most else "others save more"
+                confirmed[line.choice] = line._replace(advice=structs.replace(line.advice, reason=why))
+        return [confirmed.get(line.choice, line) for line in lines]
+
+    def _line(self, option: Option, search: Search, details: Search) -> Line:
+        """The undiscounted saving, and that of each step, come from `details`."""
+        choice, study = option.choice, self.whole.study
+        base, tried = search.tried([Choice(), choice])
+        saving, worth = base.cost - tried.cost, base.present_cost - tried.present_cost
+        later = float(base.costs[:, HELD_OUT].sum())
+        held_out = later - float(tried.costs[:, HELD_OUT].sum()) if later else None
+        gain = self._without_discount(choice, details) if self.discounts else None
+        worded = wording.steps(study, choice)
+        alone = [_saving(details, choice.only(step.kind.keys)) if len(worded) > 1 else None for step in worded]
+        advice = Advice(
+            name=option.name,
+            title=option.title or wording.title(choice, worded),
+            role="rejected",
+            reason=self._reason(saving, worth, held_out, gain),
+            agent=self.agent.name.lower() if self.agent else None,
+            set=study.scoped(choice).settings(),
+            fixes=list(option.fixes),
+            changes_prompt=choice.changes_prompt,
+            cost=self.bill - saving,
+            saving=saving,
+            share=saving / self.bill if self.bill else 0.0,
+            monthly_saving=self.present.monthly(worth),
+            held_out_saving=held_out,
+            held_out_share=None if held_out is None else held_out / later,
+            undiscounted_saving=None if gain is None else saving + gain,
+            is_estimate=search is not self.whole,
+            ttft_s=tried.ttft_s,
+            ttft_change_s=(tried.ttft_s.mean or 0.0) - (base.ttft_s.mean or 0.0),
+            steps=[
+                Step(title=step.kind.title, today=step.today, new=step.new, saving_alone=saved)
+                for step, saved in zip(worded, alone, strict=True)
+            ],
+            edits=agents.instructions(self.agent, choice, study) if self.agent else wording.instructions(study, choice),
+            assumes=agents.assumptions(self.agent, choice) if self.agent else [],
+        )
+        return Line(advice, choice, worth)
+
+    def _reason(self, saving: float, worth: float, held_out: float | None, gain: float | None) -> str | None:
+        """Why it is not advised, if it is not."""
+        if worth < self._least or worth <= 0:
+            if self.present.start and saving >= LEAST_SHARE * self.bill:
+                return "it would have paid only before the traffic changed"
+            return "it costs more than it saves" if worth < 0 else f"it saves under {LEAST_SHARE:.1%} of the bill"
+        if held_out is not None and held_out < 0:
+            return "it loses on the later traffic, which it was not chosen on"
+        if gain is not None and worth + gain < 0:
+            return "it loses if entries last as long as they should"
+        return None
+
+    @staticmethod
+    def _without_discount(choice: Choice, search: Search) -> float:
+        """How much more it saves."""
+        plain = search.tried([each._replace(undiscounted=True) for each in (Choice(), choice)])
+        return plain[0].cost - plain[1].cost - (_saving(search, choice) or 0.0)
+
+
+def _saving(search: Search, choice: Choice) -> float | None:
+    base, tried = search.tried([Choice(), choice])
+    return base.cost - tried.cost if tried.is_possible else None
+
+
+def _ranked(lines: list[Line], least: float) -> list[Line]:
+    """A combination is left out unless it beats every simpler change that is no more of a change to the prompts."""
+    paying = [line for line in lines if not line.advice.reason]
+
+    def is_needless(line: Line) -> bool:
+        earlier = [other for other in paying if not other.advice.name.startswith("combination")]
+        earlier += [other for other in paying if other.advice.changes_prompt < line.advice.changes_prompt]
+        rivals = (other for other in earlier if other.advice.changes_prompt <= line.advice.changes_prompt)
+        return any(other.worth > line.worth - least for other in rivals)
+
+    kept = [line for line in lines if not (line.advice.name.startswith("combination") and is_needless(line))]
+    # At the same saving, the change that needs no evaluation goes first.
+    return sorted(kept, key=lambda line: (bool(line.advice.reason), least * line.advice.changes_prompt - line.worth))
+
+
+def _role(line: Line, first: Line) -> Role:
+    if line.advice.reason:
+        return "rejected"
+    if line is first:
+        return "recommended"
+    return "part" if first.choice | line.choice == first.choice | Choice() else "alternative"

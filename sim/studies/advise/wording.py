@@ -1,0 +1,197 @@
+"""A choice as its reader would put it: its steps, each from today's value to the new one, and what to edit."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from sim.columns import Bools, Ints, distinct
+from sim.hosted.client.pings import ping_interval_us
+from sim.hosted.client.words import describe
+from sim.policy import Policy
+from sim.prompt.dialect import Dialect
+from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN
+from sim.studies.advise.choice import Choice
+from sim.studies.advise.moves import dialects
+from sim.studies.advise.study import PAST, Study
+from sim.trace.trace import Trace
+from sim.units import MICROS, Duration, some
+
+_SAMPLE = 500  # requests that show today's value
+_LEAST_SHARE = 0.1  # of them, for a value to be named
+
+
+class Covered(NamedTuple):
+    """Some of the latest requests that a policy is for."""
+
+    trace: Trace
+    requests: Ints
+    dialects: list[Dialect]
+
+
+class Kind(NamedTuple):
+    """Of step."""
+
+    title: str
+    keys: tuple[str, ...]  # of a policy
+    today: Callable[[Covered], str]
+    new: Callable[[Policy, Covered], str]
+    phrase: str  # for the title of a combination
+    depends_on: tuple[str, ...] = ()  # other keys that its new value does
+
+
+class Worded(NamedTuple):
+    kind: Kind
+    today: str
+    new: str
+
+
+def steps(study: Study, choice: Choice) -> list[Worded]:
+    worded = []
+    for kind in KINDS:
+        own = choice.only(kind.keys)
+        sections = list(_sections(study, choice.only([*kind.keys, *kind.depends_on]), own))
+        if not sections:
+            continue
+        values = [(kind.today(covered), kind.new(policy, covered), routes) for routes, policy, covered in sections]
+        today = _by_route([(today, routes) for today, _, routes in values], always=False)
+        worded.append(Worded(kind, today, _by_route([(new, routes) for _, new, routes in values], always=True)))
+    return worded
+
+
+def title(choice: Choice, worded: list[Worded]) -> str:
+    ttls = {str(policy.ttl) if policy.long_markers is None else "" for policy in choice.only(_TTLS).policies()} - {
+        "None"
+    }
+    phrases = {"TTL": f"a TTL of {ttl}" for ttl in ttls if ttl and len(ttls) == 1}
+    *others, last = [phrases.get(step.kind.title, step.kind.phrase) for step in worded] or ["no change"]
+    joined = f"{', '.join(others)} and {last}" if others else last
+    return joined[0].upper() + joined[1:]
+
+
+def instructions(study: Study, choice: Choice) -> list[str]:
+    """What to change in the application, in the words of each API that it calls."""
+    sentences = []
+    for routes, policy, covered in _sections(study, choice, choice):
+        said = (sentence for dialect in covered.dialects for sentence in describe(policy, dialect))
+        if routes:
+            sentences.append(f"On {some(routes)}: {' '.join(dict.fromkeys(said))}")
+        else:
+            sentences += dict.fromkeys(said)
+    return sentences
+
+
+def _sections(study: Study, choice: Choice, where: Choice) -> Iterator[tuple[list[str], Policy, Covered]]:
+    """The routes that have each policy, or none if that is all of them, among those that `where` changes."""
+    trace, by_policy = study.trace, dict[Policy, list[int]]()
+    is_own = (study.weight > 0) & (study.part != PAST)
+    for index in distinct(trace.requests.route[study.weight > 0]):
+        name = trace.route_name(index)
+        by_policy.setdefault(Policy() if where.on(name) == Policy() else choice.on(name), []).append(index)
+    for policy, indices in by_policy.items():
+        if policy != Policy():
+            among = np.isin(trace.requests.route, indices)
+            among &= is_own if (among & is_own).any() else study.weight > 0
+            yield [] if len(by_policy) == 1 else list(map(trace.route_name, indices)), policy, _covered(trace, among)
+
+
+def _covered(trace: Trace, among: Bools) -> Covered:
+    return Covered(trace, np.flatnonzero(among)[-_SAMPLE:], dialects(trace, among.astype(float)))
+
+
+def _by_route(values: list[tuple[str, list[str]]], always: bool) -> str:
+    routes_of: dict[str, list[str]] = {}
+    for value, routes in values:
+        routes_of.setdefault(value, []).extend(routes)
+    is_named = always or len(routes_of) > 1
+    return "; ".join(
+        f"{value} on {some(routes)}" if routes and is_named else value for value, routes in routes_of.items()
+    )
+
+
+# Today's values, and the new ones
+
+
+def _usual(values: list[str], joint: str) -> str:
+    usual = [value for value, count in Counter(values).most_common() if count >= _LEAST_SHARE * len(values)]
+    return joint.join(usual) or ("various" if values else "none")
+
+
+def _ttls(covered: Covered) -> list[Duration]:
+    trace, ttls = covered.trace, []
+    for request in covered.requests.tolist():
+        rules = trace.model_of(request).rules
+        if rules.mechanism == "markers":
+            ttls += [rules.longest_ttl if is_long else rules.ttl for _, is_long in trace.markers_of(request)]
+    return ttls
+
+
+def _ttl_today(covered: Covered) -> str:
+    return _usual(list(map(str, _ttls(covered))), " and ")
+
+
+def _new_ttl(policy: Policy, covered: Covered) -> str:
+    if policy.long_markers is None:
+        return str(policy.ttl)
+    long = next((d.rules.long_ttl for d in covered.dialects if d.offers_long_ttl), "the long one")
+    return f"{long} for the first {'marker' if policy.long_markers == 1 else f'{policy.long_markers} markers'}"
+
+
+def _markers_today(covered: Covered) -> str:
+    trace, placed = covered.trace, []
+    if trace.requests.inferred[covered.requests].all():
+        return "not logged"
+    for request in covered.requests.tolist():
+        tip = int(trace.requests.tip[request])
+        named = {place.depth_in(trace.tree, tip): place for place in (TURN, TOOLS, SYSTEM, LAST)}
+        places = [str(named.get(depth, "another block")) for depth, _ in trace.markers_of(request)]
+        placed.append(",".join(dict.fromkeys(places)) or "none")
+    return _usual(placed, " or ")
+
+
+def _new_pings(policy: Policy, covered: Covered) -> str:
+    if not policy.keep_alive:
+        return "none"
+    rules = next((dialect.rules for dialect in covered.dialects if dialect.has_markers), covered.dialects[0].rules)
+    ttls = [policy.ttl] if policy.ttl else sorted(set(_ttls(covered))) or [rules.ttl]
+    if policy.long_markers is not None:
+        ttls = [rules.longest_ttl if policy.long_markers and policy.ping == "head" else rules.ttl]
+    every = " or ".join("{:.0f}m{:02.0f}s".format(*divmod(ping_interval_us(ttl.micros) / MICROS, 60)) for ttl in ttls)
+    return f"every {every}, for up to {policy.keep_alive} after the last use"
+
+
+def _largest_prompt(covered: Covered) -> str:
+    return f"prompts reach {covered.trace.requests.prompt_tokens[covered.requests].max():,} tokens"
+
+
+def _as(value: str) -> Callable[..., str]:
+    return lambda *_: value
+
+
+def _value_of(key: str, form: str = "{}") -> Callable[[Policy, Covered], str]:
+    return lambda policy, _: form.format(getattr(policy, key))
+
+
+_TTLS = ("ttl", "long_markers")
+KINDS = (
+    Kind("Structure", ("arrange",), _as("as logged"), _value_of("arrange"), "a new structure"),
+    Kind("Drift", ("normalize",), _as("left in"), _value_of("normalize", "{} taken out"), "no drift in the text"),
+    Kind("Held steady", ("keep",), _as("nothing"), _value_of("keep"), "steadier requests"),
+    Kind("TTL", _TTLS, _ttl_today, _new_ttl, "another TTL"),
+    Kind("Markers", ("markers",), _markers_today, _value_of("markers"), "other markers"),
+    Kind("Pings", ("keep_alive", "ping"), _as("none"), _new_pings, "keep-alive pings", _TTLS),
+    Kind("Bursts", ("hold_bursts",), _as("sent at once"), _as("held for the first response"), "holding bursts"),
+    Kind("Warm-up calls", ("prewarm",), _as("none"), _as("one for a lapsed head"), "pre-warming"),
+    Kind("Batch order", ("batch",), _as("as logged"), _value_of("batch", "by prefix, within {}"), "ordering batches"),
+    Kind(
+        "Compaction", ("compact_at",), _largest_prompt, _value_of("compact_at", "at {:,} tokens"), "compacting earlier"
+    ),
+    Kind(
+        "Breaks",
+        ("compact_before",),
+        _as("as logged"),
+        _value_of("compact_before", "compacted before one of {}"),
+        "compacting before a break",
+    ),
+)
