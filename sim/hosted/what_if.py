@@ -10,7 +10,8 @@ from sim.columns import Floats
 from sim.errors import InputError
 from sim.hosted.audit import Audit, audit
 from sim.hosted.carrying import carry_over
-from sim.hosted.client.editing import EditsByRoute, caveats, edits_at, with_blocks_edited, with_markers_edited
+from sim.hosted.client.editing import EditsByRoute, caveats, edits_at, with_blocks_edited
+from sim.hosted.client.marking import with_markers_edited
 from sim.hosted.client.policies import Policies
 from sim.hosted.compaction import compacted
 from sim.hosted.evidence import Evidence

@@ -66,17 +66,6 @@ def with_blocks_edited(trace: Trace, edits: EditsByRoute) -> Trace:
     return replace(edited, requests=requests, changes=new_changes)
 
 
-def with_markers_edited(trace: Trace, edits: EditsByRoute) -> Trace:
-    """The requests keep their links, since their prompts are the same."""
-    if not edits:
-        return trace
-    editors, sent = _editors(edits), _Sent(trace)
-    for request in trace.each_request():
-        editor = editors.get(request.route)
-        sent.add(editor(request) if editor else request, request)
-    return sent.trace() if sent.differs else trace
-
-
 def _editors(edits: EditsByRoute) -> dict[int, Editor]:
     """Routes with the same edits share what those remember."""
     started = {listed: chained(listed) for listed in {listed for _, listed in edits}}

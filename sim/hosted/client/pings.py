@@ -26,6 +26,10 @@ class TooManyPingsError(InputError):
         super().__init__(message)
 
 
+def ping_interval_us(ttl_us: int) -> int:
+    return max(ttl_us - min(_MARGIN_US, ttl_us // 10), 1)
+
+
 class Kept(Struct, gc=False):
     """A prefix that is being kept alive for a request."""
 
@@ -60,7 +64,7 @@ class KeepAlive:
 
         Only a running process holds `ping`. Kept here, it would make a cycle that holds the cache after its replay.
         """
-        every_us = max(prefix.ttl_us - min(_MARGIN_US, prefix.ttl_us // 10), 1)
+        every_us = ping_interval_us(prefix.ttl_us)
         pings = give_up_us // every_us
         if not pings or not prefix.is_worth_sending:
             return
