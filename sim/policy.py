@@ -10,7 +10,7 @@ from sim.prompt.edits.arrange import Arrangement
 from sim.prompt.edits.edit import Edit
 from sim.prompt.edits.markers import AS_LOGGED, PlaceMarkers, Places
 from sim.prompt.edits.ttl import LongMarkers, SetTtl
-from sim.units import Duration
+from sim.units import Count, Duration
 
 _TEXT_SETTINGS = ("arrange", "normalize")  # each lists edits of the TEXT stage
 
@@ -28,6 +28,8 @@ class Policy(Settings, frozen=True):
     keep: Keeps | None = None
     arrange: Arrangement | None = None
     normalize: Normalizations | None = None
+    compact_at: Count | None = None
+    compact_before: Duration | None = None
 
     def __or__(self, other: "Policy") -> "Policy":
         """With what `other` sets laid over it."""
