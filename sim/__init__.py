@@ -7,10 +7,12 @@ _EXPORTS = {
     "studies.convert": ("to_mooncake", "to_native"),
     "errors": ("InputError",),
     "latency.profile": ("write_profile",),
+    "live": ("RequestEditor", "edit_requests"),
     "recorder": ("flush_recordings", "record"),
     "report.tables": ("as_table",),
     "scenario": ("Scenario",),
     "studies.advise": ("advise",),
+    "studies.apply": ("apply",),
     "studies.calibrate": ("calibrate", "calibrate_from"),
     "studies.curve": ("curve",),
     "studies.explain": ("explain",),
@@ -24,11 +26,14 @@ _EXPORTS = {
 if TYPE_CHECKING:
     from sim.errors import InputError as InputError
     from sim.latency.profile import write_profile as write_profile
+    from sim.live import RequestEditor as RequestEditor
+    from sim.live import edit_requests as edit_requests
     from sim.recorder import flush_recordings as flush_recordings
     from sim.recorder import record as record
     from sim.report.tables import as_table as as_table
     from sim.scenario import Scenario as Scenario
     from sim.studies.advise import advise as advise
+    from sim.studies.apply import apply as apply
     from sim.studies.calibrate import calibrate as calibrate
     from sim.studies.calibrate import calibrate_from as calibrate_from
     from sim.studies.convert import to_mooncake as to_mooncake

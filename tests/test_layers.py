@@ -18,7 +18,7 @@ LAYERS = [
     "trace.io latency",
     "trace",
     "hosted fleet recorder synth",
-    "studies",
+    "studies live",
     "report",
     "cli __main__ __init__",
 ]

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from sim.cli.advise import advise
+from sim.cli.apply import apply
 from sim.cli.calibrate import calibrate
 from sim.cli.convert import convert
 from sim.cli.curve import curve
@@ -18,7 +19,7 @@ from sim.cli.run import run
 from sim.cli.synth import synth
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (run, explain, advise, curve, plan, calibrate, convert, synth):
+for command in (run, explain, advise, apply, curve, plan, calibrate, convert, synth):
     app.command()(command)
 
 

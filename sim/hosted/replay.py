@@ -1,6 +1,6 @@
 """Replays a trace on a provider. SimPy owns the clock, in whole microseconds, so that ties and expiry are exact."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import simpy
@@ -55,6 +55,7 @@ class Answers:
     outcomes: NDArray[np.void]  # `_core.OUTCOME` records
     ttft_s: Floats  # from each request's logged time; NaN if it was refused
     added_calls: NDArray[np.void]  # `_core.ADDED_CALL` records
+    held_until_us: dict[int, int] = field(default_factory=dict)  # by request
 
 
 def replay(
@@ -72,12 +73,15 @@ def replay(
         readable_delay_us=delay.micros if delay else 0,
     )
     env = simpy.Environment(int(trace.requests.time_us[0]))
+    held_until_us = {}
     if policies and any(map(acts_on_its_own, policies.in_use())):
-        env.process(_hand_to_client(env, trace, Client(env, connection, trace.tree, policies), progress))
+        client = Client(env, connection, trace.tree, policies)
+        held_until_us = client.held_until_us
+        env.process(_hand_to_client(env, trace, client, progress))
     else:
         env.process(_send_as_logged(env, trace, connection, progress))
     env.run()
-    return Answers(connection.outcomes, connection.ttft_s, connection.added_calls)
+    return Answers(connection.outcomes, connection.ttft_s, connection.added_calls, held_until_us)
 
 
 def blame_changes(trace: Trace, scenario: Scenario, answers: Answers) -> Outcomes:

@@ -58,6 +58,7 @@ class PackedPrompt(Struct, kw_only=True, gc=False):
     block_tokens: int = 0
     tokens: int | None = None  # if the log states them; else they come from its usage or its blocks
     refusal: Refusal = Refusal.NONE
+    automatic_depth: int = 0  # of the marker that the provider placed
     estimated: bool = False  # the blocks' sizes are estimates, which recorded usage corrects
     inferred: bool = False  # the blocks come from counters, and the markers only say what is cached
     is_from_body: bool = False  # so its sizes are in the tokens of the model that is replayed

@@ -17,16 +17,27 @@ _log = logging.getLogger("sim.recorder")
 _watchers: "weakref.WeakKeyDictionary[Any, _Watcher]" = weakref.WeakKeyDictionary()
 
 
-def install_hooks(client: Any, labels: Labels, finished: Callable[[Exchange], None]) -> None:
+def http_client_of(client: Any) -> tuple[Any, Any]:
+    """An SDK's HTTP client, and the package that it is from. Raises InputError."""
     http = getattr(client, "_client", None)
     # The SDKs are built on httpx or httpx2, by version.
     base = next((kind for kind in type(http).__mro__ if kind.__module__.startswith("httpx")), None)
     if http is None or base is None:
         raise InputError(f"expected a client from the anthropic or openai package, got {type(client).__name__}")
+    return http, importlib.import_module(base.__module__.partition(".")[0])
+
+
+def is_model_call(request: Any) -> bool:
+    path = request.url.path
+    return request.method == "POST" and bool(MODEL_CALL.search(path)) and "/threads/" not in path
+
+
+def install_hooks(client: Any, labels: Labels, finished: Callable[[Exchange], None]) -> None:
+    http, httpx = http_client_of(client)
     if watcher := _watchers.get(http):  # recording it twice would count each call twice
         watcher.labels, watcher.finished = labels, finished
         return
-    watcher = _watchers[http] = _Watcher(importlib.import_module(base.__module__.partition(".")[0]), labels, finished)
+    watcher = _watchers[http] = _Watcher(httpx, labels, finished)
     for event, hook in (("request", watcher.on_request), ("response", watcher.on_response)):
         http.event_hooks[event].append(_asynchronous(hook) if isinstance(http, watcher.httpx.AsyncClient) else hook)
 
@@ -57,9 +68,8 @@ class _Watcher:
 
     @_harmless
     def on_request(self, request: Any) -> None:
-        path = request.url.path
-        if request.method == "POST" and MODEL_CALL.search(path) and "/threads/" not in path:
-            self._under_way[request] = Exchange(path, request.content, self.labels.now())
+        if is_model_call(request):
+            self._under_way[request] = Exchange(request.url.path, request.content, self.labels.now())
 
     @_harmless
     def on_response(self, response: Any) -> None:

@@ -1,6 +1,6 @@
 """What readers yield: calls one at a time, or many at once as columns."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 from sim.columns import UNKNOWN, Bools, Int64s, Uint64s
 from sim.prompt.blocks import PackedPrompt, Refusal
 from sim.prompt.bodies.body import Body
+from sim.prompt.bodies.whole import Fields
 from sim.trace.agents import Agent
 from sim.trace.io.times import Time
 from sim.trace.trace import Logged
@@ -21,6 +22,7 @@ Label = str | int | None
 class LoggedBody(NamedTuple):
     body: Body | None  # None if the log lacks it, or cut it short
     field: str  # where it is in its record
+    whole: Callable[[], Fields] = dict  # every field of it, as it was sent. It is called only if there is a body
 
 
 class Call(Struct, kw_only=True, gc=False):

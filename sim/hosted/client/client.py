@@ -6,9 +6,9 @@ from simpy.events import ProcessGenerator
 from sim import _core
 from sim.hosted.client.pings import KeepAlive, Kept
 from sim.hosted.client.policies import Policies
-from sim.hosted.client.prefixes import Prefix, head, last_prefix
+from sim.hosted.client.prefixes import Prefix, call_tokens, head, last_prefix
 from sim.policy import Policy
-from sim.prompt.request import Request
+from sim.prompt.request import Prompt, Request
 
 
 def acts_on_its_own(policy: Policy) -> bool:
@@ -27,6 +27,7 @@ class Client:
         self._keep_alive = KeepAlive(env, tree) if pings else None
         self._warms_up = any(policy.prewarm for policy in policies.in_use())
         self._head_lapses_us: dict[int, int] = {}  # by node, as far as the application can tell
+        self.held_until_us: dict[int, int] = {}  # by request
 
     def submit(self, number: int, request: Request, now_us: int) -> None:
         """Send a request that has just come up, now or later. Raises TooManyPingsError."""
@@ -34,7 +35,7 @@ class Client:
         assert prompt
         if prompt.markers and not prompt.refusal:
             if self._warms_up:
-                self._warm_up(number, head(request), prompt.tip, policy, now_us)
+                self._warm_up(number, head(request), prompt, policy, now_us)
             if self._keep_alive:
                 self._keep_alive.note_sent(number, prompt.tip)
                 if policy.keep_alive:
@@ -45,16 +46,18 @@ class Client:
         else:
             self._connection.send(number, now_us)
 
-    def _warm_up(self, number: int, head: Prefix, tip: int, policy: Policy, now_us: int) -> None:
+    def _warm_up(self, number: int, head: Prefix, prompt: Prompt, policy: Policy, now_us: int) -> None:
         """The application cannot know whether a burst will follow, so a lone request pays for this call too."""
         has_lapsed = now_us >= self._head_lapses_us.get(head.node, now_us)
         self._head_lapses_us[head.node] = now_us + head.ttl_us
-        is_whole_prompt = head.node == tip  # to warm that is to send it twice
+        is_whole_prompt = head.node == prompt.tip  # to warm that is to send it twice
         if policy.prewarm and has_lapsed and head.is_worth_sending and not is_whole_prompt:
-            self._connection.send_prefix(number, head.markers, head.call_tokens, True, now_us)
+            self._connection.send_prefix(number, head.markers, call_tokens(prompt, head), True, now_us)
 
     def _ping(self, kept: Kept) -> None:
-        self._connection.send_prefix(kept.number, kept.prefix.markers, kept.prefix.call_tokens, False, kept.due_us)
+        assert kept.request.prompt
+        tokens = call_tokens(kept.request.prompt, kept.prefix)
+        self._connection.send_prefix(kept.number, kept.prefix.markers, tokens, False, kept.due_us)
         if self._warms_up:
             renewed = head(kept.request)
             self._head_lapses_us[renewed.node] = kept.due_us + renewed.ttl_us
@@ -72,4 +75,5 @@ class Client:
         while response:
             yield response
             response = self._response_to_wait_for(number, policy, int(self._env.now))
+        self.held_until_us[number] = int(self._env.now)
         self._connection.send(number, int(self._env.now))

@@ -20,7 +20,7 @@ _Object = dict[str, Any] | None
 _AUTOMATIC_CHOICE: tuple[tuple[str, object], ...] = (("type", "auto"), ("auto", {}))
 
 
-class _ToolConfig(Struct, rename="camel"):
+class _ToolConfig(Struct, rename="camel", omit_defaults=True):
     tools: Raw = ABSENT
     tool_choice: _Object = None
 

@@ -37,6 +37,7 @@ class Part(Struct, gc=False):
     traits: int = 0
     ttls: list[Any] = []  # of its markers; None asks for the default
     path: str = ""  # below its tools, system prompt or message
+    item: int = 0  # its index there
 
 
 def text_part(role: str, text: str, rules: Rules) -> Part:

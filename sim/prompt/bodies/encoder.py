@@ -1,6 +1,7 @@
 """Turns a request body into the prompt that the provider would cache."""
 
 from itertools import accumulate, repeat
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,14 @@ from sim.prompt.bodies.layout import laid_out
 from sim.prompt.bodies.pieces import BlockText, CutShortError, Piece, Pieces
 from sim.prompt.bodies.threads import Conversation, Reply, Threads
 from sim.rules import Model, Rules
+
+
+class Span(NamedTuple):
+    """A piece of a prompt, and where it is in its body."""
+
+    field: str  # tools, system or messages; none for a hidden block
+    message: int
+    piece: Piece
 
 
 class BodyEncoder:
@@ -52,6 +61,23 @@ class BodyEncoder:
             texts.extend(piece.texts or repeat(None, piece.depth))
         return texts
 
+    def spans(self, body: Body, model: Model) -> list[Span]:
+        """Of a body that it has encoded, and that holds its whole prompt."""
+        conversation = self._conversation(body, self._pieces[model])
+        assert conversation
+        head, messages, _ = laid_out(body, conversation, model.rules)
+        fields = dict(zip(map(id, conversation), ("tools", "tools", "system"), strict=False))
+        spans, own, index = [], conversation.messages, len(conversation.messages)
+        for piece in reversed(head + messages):  # the messages keep their order, though some are left out
+            if id(piece) in fields or (piece.depth and not piece.items):
+                spans.append(Span(fields.get(id(piece), ""), 0, piece))
+                continue
+            index -= 1
+            while piece is not own[index] and piece is not own[index].without_thinking:
+                index -= 1
+            spans.append(Span("messages", index, piece))
+        return spans[::-1]
+
     def forget_threads(self) -> None:
         self._threads = Threads()
 
@@ -84,7 +110,7 @@ def _marked(body: Body, conversation: Conversation, rules: Rules) -> PackedPromp
     starts = [0, *accumulate([piece.depth for piece in ordered])]
     depth, placed = starts[-1], list(zip(starts, ordered, strict=False))
     ttls = [(start + at, ttl) for start, piece in placed if piece.markers for at, ttl in piece.markers if start + at]
-    automatic = body.automatic_marker(rules)
+    automatic, place = body.automatic_marker(rules), 0
     if automatic is not None and (place := _automatic_place(placed, len(head), rules)):
         ttls = sorted([*ttls, (place, automatic.get("ttl"))], key=lambda marker: marker[0])
     default = (body.prompt_cache_options or {}).get("ttl") or rules.ttl
@@ -98,7 +124,14 @@ def _marked(body: Body, conversation: Conversation, rules: Rules) -> PackedPromp
         refusal = Refusal.BAD_PREWARM
     blocks = b"".join([piece.packed for piece in ordered])
     runs_code = bool(traits & RUNS_CODE)
-    return PackedPrompt(blocks=blocks, markers=markers, refusal=refusal, estimated=True, offers_code_tool=runs_code)
+    return PackedPrompt(
+        blocks=blocks,
+        markers=markers,
+        refusal=refusal,
+        automatic_depth=place,
+        estimated=True,
+        offers_code_tool=runs_code,
+    )
 
 
 def _automatic_place(placed: list[tuple[int, Piece]], head_pieces: int, rules: Rules) -> int:

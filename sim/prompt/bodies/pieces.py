@@ -51,6 +51,7 @@ class Piece(Struct, kw_only=True, gc=False):
     packed: bytes
     depth: int
     markers: list[tuple[int, Any]] = []  # depth, and TTL as written
+    items: list[int] = []  # for each block, which of the body's it is, where a cachePoint is part of the one before
     last_markable: int = 0  # its depth
     traits: int = 0
     without_thinking: "Piece | None" = None
@@ -100,12 +101,16 @@ class Pieces:
         texts: list[BlockText] | None = [] if self._keeps_texts else None
         packed: list[bytes] = []
         markers: list[tuple[int, Any]] = []
-        last_markable = traits = 0
+        items: list[int] = []
+        last_markable = traits = cache_points = 0
         for part in parts:
             if part.label:
                 packed += self._chunks(tier, part)
+                items += [part.item - cache_points] * (len(packed) - len(items))
                 if part.flags & Flag.MARKABLE:
                     last_markable = len(packed)
+            elif part.item:
+                cache_points += 1
             if texts is not None:
                 texts += [BlockText(field + part.path, part.label, part.content)] * (len(packed) - len(texts))
             markers += [(len(packed), ttl) for ttl in part.ttls]
@@ -115,6 +120,7 @@ class Pieces:
             packed=b"".join(packed),
             depth=len(packed),
             markers=markers,
+            items=items,
             last_markable=last_markable,
             traits=traits,
             texts=texts,

@@ -56,6 +56,8 @@ def message(raw: Raw, rules: Rules) -> Section:
     if rules.lookup == "messages":
         for part in parts[1:]:
             part.flags |= Flag.CONTINUES
+        for part in parts if role == "assistant" else ():  # a breakpoint goes on input, and never on a reply
+            part.flags &= ~Flag.MARKABLE
     if role != "system":
         return Tier.MESSAGES, parts[max((i for i, part in enumerate(parts) if part.traits & COMPACTION), default=0) :]
     if fields.get("clear_at") == "next_user_message":
@@ -82,7 +84,7 @@ def _part(role: str, block: dict[str, Any], rules: Rules, index: int) -> Part:
         part = block_part(role, block, rules)
     except FieldError as error:
         raise error.under(f"[{index}]") from None
-    part.path = f"[{index}]"
+    part.path, part.item = f"[{index}]", index
     return part
 
 
@@ -95,6 +97,8 @@ def _tools(raw: Raw, rules: Rules, in_system_prompt: bool) -> list[Part]:
         if tool.get("defer_loading") and not tool.get("cache_control"):
             continue
         part = _part("tool", tool, rules, index)
+        if rules.lookup == "messages":  # a breakpoint goes on a message's content
+            part.flags &= ~Flag.MARKABLE
         if tool.get("defer_loading"):
             part.traits |= MISPLACED_MARKER
         if tool["type"] != "custom":  # the provider expands its own tools

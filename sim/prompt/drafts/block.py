@@ -16,6 +16,7 @@ Json = dict[str, Any]
 BlockKind = Literal["text", "tool", "tool_use", "tool_result", "thinking", "other", "marker"]
 
 _MARKER_KEYS = ("cache_control", "prompt_cache_breakpoint")
+_CALL_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id", "name")
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _KINDS: dict[str, BlockKind] = {
     **dict.fromkeys(("tool_use", "toolUse", "functionCall", "function_call"), "tool_use"),
@@ -49,6 +50,13 @@ class Block(Struct, frozen=True):
         """A hash of what it says, whatever its marker."""
         said = self.text.encode() if self.kind == "text" else msgspec.json.encode(self.json, order="sorted")
         return xxh3_64_intdigest(said)
+
+    @property
+    def call_id(self) -> str:
+        """Of a tool call or its result. Gemini's have only the tool's name."""
+        json = self.json
+        own = json if "type" in json or "role" in json else next((v for v in json.values() if isinstance(v, dict)), {})
+        return str(next((own[key] for key in _CALL_KEYS if own.get(key)), ""))
 
     def with_text(self, text: str) -> "Block":
         return structs.replace(self, json=self.json | {"text": text})

@@ -10,6 +10,7 @@ from msgspec import Raw, structs
 
 from sim._core import Marking
 from sim.prompt.bodies.body import ABSENT
+from sim.prompt.bodies.whole import as_raw
 from sim.prompt.dialect import Api
 from sim.prompt.drafts.block import Block, Json, read_blocks, written_blocks
 from sim.prompt.drafts.message import Form, Message, are_same, content_blocks, is_plain_text
@@ -194,7 +195,7 @@ class Draft:
         """The fields of the body that differ."""
         body, changes = self._body, dict(self._fields)
         if self._has_other("tools"):
-            tools = _raw(written_blocks(self.tools, *self.form))
+            tools = as_raw(written_blocks(self.tools, *self.form))
             if body.tool_config and body.tools is ABSENT:
                 changes["tool_config"] = structs.replace(body.tool_config, tools=tools)
             else:
@@ -215,16 +216,16 @@ class Draft:
             if not blocks:
                 return ABSENT, []
             if isinstance(own, str) and is_plain_text(blocks):
-                return _raw(blocks[0].text), []
+                return as_raw(blocks[0].text), []
             written = written_blocks(blocks, *self.form)
-            return _raw(
+            return as_raw(
                 (own if isinstance(own, dict) else {}) | {"parts": written} if api == Api.GEMINI else written
             ), []
         if self._body.previous_id():  # a message would be added to the stored conversation with every turn
-            return _raw("".join(block.text for block in blocks)) if blocks else ABSENT, []
+            return as_raw("".join(block.text for block in blocks)) if blocks else ABSENT, []
         field = ABSENT
         if own and is_plain_text(blocks[:1]):  # `instructions` can only be a string
-            field, blocks = _raw(blocks[0].text), blocks[1:]
+            field, blocks = as_raw(blocks[0].text), blocks[1:]
         if sum(len(message.blocks) for message in opening) != len(blocks):
             first = opening[0].with_blocks(blocks) if opening else self.message("system", blocks)
             return field, [first] if blocks else []
@@ -254,7 +255,3 @@ class Draft:
                 self[at] = self[at].marked(longest)
         for at in dropped:
             self[at] = self[at].unmarked()
-
-
-def _raw(value: object) -> Raw:
-    return Raw(msgspec.json.encode(value))

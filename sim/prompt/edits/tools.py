@@ -6,14 +6,16 @@ tools are steady already is left as it is.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from msgspec import structs
 
-from sim._core import BLOCK, Kind, Marking, Tier
+from sim._core import BLOCK, Flag, Kind, Marking, Tier
 from sim.prompt.blocks import Blocks
 from sim.prompt.dialect import Api, Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
+from sim.prompt.edits.memory import Memory
 from sim.prompt.request import Request
 
 # Past twice the tools that were logged and 8 more, the application starts its list afresh.
@@ -31,10 +33,13 @@ class KeepToolOrder(Edit):
         return "Sort the tools by name."
 
     def start(self) -> Editor:
-        first_sent: dict[bytes, Blocks] = {}  # by the set of tools
+        first_sent: Memory[bytes, Blocks] = Memory()  # by the set of tools
 
-        def in_first_order(root: int, route: int, tools: Blocks) -> Blocks:
-            return first_sent.setdefault(np.sort(tools["id"]).tobytes(), tools)
+        def in_first_order(request: Request, tools: Blocks) -> Blocks:
+            key = np.sort(tools["id"]).tobytes()
+            if (first := first_sent.get(key)) is None:
+                first_sent.put(key, tools, 2 * tools.nbytes)
+            return tools if first is None else first
 
         return lambda request: _with_tools(request, in_first_order)
 
@@ -51,21 +56,34 @@ class KeepTools(Edit):
         return f"Send the same tools every time{', or load the rare ones with defer_loading' if can_defer else ''}."
 
     def start(self) -> Editor:
-        last_sent: dict[tuple[int, int], Blocks] = {}
+        last_sent: Memory[tuple[object, ...], Blocks] = Memory()
 
-        def all_used(root: int, route: int, tools: Blocks) -> Blocks:
-            known = last_sent.get((root, route), tools)
-            is_new = ~np.isin(tools["id"], known["id"])
-            union = np.concatenate([known, tools[is_new]], dtype=BLOCK)
-            starts_afresh = is_new.all() or len(union) > _MOST_GROWTH * len(tools) + _MOST_EXTRA
-            last_sent[root, route] = tools if starts_afresh else union
-            return last_sent[root, route]
+        def all_used(request: Request, tools: Blocks) -> Blocks:
+            assert request.prompt
+            cache = (request.prompt.tree.root(request.prompt.tip), request.model, request.scope, request.route)
+            known = last_sent.get(cache)
+            if known is not None and not np.array_equal(known["id"], tools["id"]):
+                earlier, own = _each_tool(known), _each_tool(tools)
+                new = [tool for key, tool in own.items() if key not in earlier]
+                if len(new) < len(own) and len(earlier) + len(new) <= _MOST_GROWTH * len(own) + _MOST_EXTRA:
+                    tools = np.concatenate([known, *new], dtype=BLOCK)
+            elif known is not None:
+                return known
+            last_sent.put(cache, tools, tools.nbytes)
+            return tools
 
         return lambda request: _with_tools(request, all_used)
 
 
-def _with_tools(request: Request, choose: Callable[[int, int, Blocks], Blocks]) -> Request:
-    """`choose` gives the tools to send, from the cache's root, the route and the tools that were logged."""
+def _each_tool(tools: Blocks) -> dict[bytes, Blocks]:
+    """By its ids. Where any prefix can hit, a long tool is several blocks."""
+    starts = np.flatnonzero(tools["flags"] & Flag.JOINED == 0).tolist()
+    ids = np.ascontiguousarray(tools["id"])
+    return {ids[start:end].tobytes(): tools[start:end] for start, end in pairwise([*starts, len(tools)])}
+
+
+def _with_tools(request: Request, choose: Callable[[Request, Blocks], Blocks]) -> Request:
+    """`choose` gives the tools to send, from those that were logged."""
     prompt = request.prompt
     if not prompt:
         return request
@@ -74,7 +92,7 @@ def _with_tools(request: Request, choose: Callable[[int, int, Blocks], Blocks]) 
     if not len(places) or places[-1] - places[0] >= len(places):  # no tools, or not in one piece
         return request
     logged = blocks[places]
-    tools = choose(prompt.tree.root(prompt.tip), request.route, logged)
+    tools = choose(request, logged)
     if np.array_equal(tools["id"], logged["id"]):
         return request
     parts = [blocks[: places[0]], _marked_like(logged, tools), blocks[places[-1] + 1 :]]

@@ -12,8 +12,8 @@ from sim.report.views.explain import headline
 
 if TYPE_CHECKING:
     from sim.studies.advise import Advice, AdviceSummary
-    from sim.studies.advise.summary import Step
     from sim.studies.advise.series import AdviseSeries
+    from sim.studies.advise.summary import Step
     from sim.studies.explain.findings import Finding
 
 

@@ -14,7 +14,7 @@ from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader, call_id
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, is_chat_model, session_in, without_account
 from sim.trace.readers.common.labels import stand_in
-from sim.trace.readers.common.nested import as_body, has_turns
+from sim.trace.readers.common.nested import as_body, fields_at, has_turns
 from sim.trace.readers.common.responses import BEDROCK_METRICS, events_in, take_response
 from sim.trace.usage import LoggedUsage, Usage
 from sim.units import Name, Tokens
@@ -68,10 +68,10 @@ class BedrockReader(Reader):
         return any(b"ModelInvocationLog" in bytes(record.get(key, b"")) for key in holders)
 
     def read(self, record: bytes, line: int) -> Iterator[Call]:
-        for invocation in _unwrapped(record):
-            yield from self._call(invocation, line)
+        for invocation, json in _unwrapped(record):
+            yield from self._call(invocation, json, line)
 
-    def _call(self, logged: _Invocation, line: int) -> Iterator[Call]:
+    def _call(self, logged: _Invocation, json: bytes | Raw | str, line: int) -> Iterator[Call]:
         if not is_chat_model(logged.model_id):
             self.notes.count(OTHER_ENDPOINTS, "call")
             return
@@ -82,7 +82,11 @@ class BedrockReader(Reader):
         call = Call(
             time=self.time(logged.timestamp, "timestamp"),
             line=line,
-            body=LoggedBody(body if has_turns(body) else None, "input.inputBodyJson"),
+            body=LoggedBody(
+                body if has_turns(body) else None,
+                "input.inputBodyJson",
+                lambda: fields_at(json, "input", "inputBodyJson"),
+            ),
             model=self.on_platform("bedrock", without_account(logged.model_id)),
             session=metadata.get("sessionid") or metadata.get("session") or session_in(body),
             route=_caller(logged.identity.arn),
@@ -107,15 +111,16 @@ def _caller(arn: str) -> Label:
     return stand_in("user", arn) if arn else None
 
 
-def _unwrapped(record: bytes | Raw) -> list[_Invocation]:
+def _unwrapped(record: bytes | Raw) -> list[tuple[_Invocation, bytes | Raw | str]]:
+    """Each with its JSON."""
     export = msgspec.json.decode(record, type=_Export)
     if export.events is not None:
         return [invocation for event in export.events for invocation in _unwrapped(event)]
     if not (inner := export.insights or export.message):
-        return [msgspec.json.decode(record, type=_Invocation, strict=False)]
+        return [(msgspec.json.decode(record, type=_Invocation, strict=False), record)]
     try:
         text = msgspec.json.decode(inner, type=str) if bytes(inner).startswith(b'"') else inner
-        return [msgspec.json.decode(text, type=_Invocation, strict=False)]
+        return [(msgspec.json.decode(text, type=_Invocation, strict=False), text)]
     except msgspec.ValidationError as error:
         raise field_error(error, "@message") from None
     except (msgspec.DecodeError, RecursionError):

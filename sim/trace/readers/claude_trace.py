@@ -8,11 +8,11 @@ from msgspec import Raw, Struct
 
 from sim.errors import field_error
 from sim.prompt.bodies.body import ABSENT, Body
-from sim.trace.calls import Call
+from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, endpoint_of, take_request
-from sim.trace.readers.common.nested import as_body, first_keys
+from sim.trace.readers.common.nested import as_body, fields_at, first_keys
 from sim.trace.readers.common.responses import events_in, is_failure, take_response
 
 
@@ -61,7 +61,9 @@ class ClaudeTraceReader(Reader):
         call = Call(time=self.time(request.timestamp, "request.timestamp"), line=line)
         failed = bool(logged.error) or is_failure(response.status_code or response.status)
         take_response(call, events_in(response.body) + events_in(response.body_raw), "response.usage", failed)
-        take_request(call, endpoint, request.headers or {}, body, "request.body")
+        take_request(
+            call, endpoint, request.headers or {}, LoggedBody(body, "request.body", lambda: fields_at(request.body))
+        )
         call.model = self.on_platform(endpoint.platform, call.model)
         # Headers or the whole body, by version. Either way the response had begun.
         call.answered_s = self.seconds_until(response.timestamp, "response.timestamp", call.time)

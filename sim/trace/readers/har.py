@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from sim.trace.calls import Call
+from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import MAX_RECORD_BYTES, Fields
 from sim.trace.readers.base import Reader
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, endpoint_of, take_request
-from sim.trace.readers.common.nested import Document, Item, as_body, faults_at, first_keys, parsed
+from sim.trace.readers.common.nested import Document, Item, as_body, faults_at, fields_at, first_keys, parsed
 from sim.trace.readers.common.responses import events_in, is_failure, take_response
 
 
@@ -84,7 +84,12 @@ class HarReader(Reader):
             return None
         body = as_body(sent.decode(errors="replace"), "request.postData.text")
         headers = {header.name: header.value for header in request.headers}
-        take_request(call, endpoint, headers, body, f"{item.path}.request.postData.text")
+        take_request(
+            call,
+            endpoint,
+            headers,
+            LoggedBody(body, f"{item.path}.request.postData.text", lambda: fields_at(sent.decode(errors="replace"))),
+        )
         call.model = self.on_platform(endpoint.platform, call.model)
         if entry.time is not None and 0 < entry.time < 1e9:
             call.answered_s = entry.time / 1000

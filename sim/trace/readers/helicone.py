@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Raw, Struct
 
 from sim.prompt.bodies.body import ABSENT, Body
-from sim.trace.calls import Call
+from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader, call_id
 from sim.trace.readers.common.counters import Counters
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, Endpoint, endpoint_of, is_chat_model, take_request
 from sim.trace.readers.common.labels import as_name, platform_of
-from sim.trace.readers.common.nested import Document, Item, as_body, as_object, faults_at, first_keys, parsed
+from sim.trace.readers.common.nested import Document, Item, as_body, as_object, faults_at, fields_at, first_keys, parsed
 from sim.trace.readers.common.responses import events_in, is_failure, take_response
 from sim.units import Name, Tokens
 
@@ -80,7 +80,7 @@ class HeliconeReader(Reader):
         failed = is_failure(status) or (status < 0 and status not in (_CANCELLED, _PENDING))
         take_response(call, [] if failed else events_in(row.response_body), "response_body.usage", failed)
         endpoint = endpoint_of(row.target_url or row.request_path or "") or Endpoint(None, None, None)
-        take_request(call, endpoint, {}, _body(row), body_field)
+        take_request(call, endpoint, {}, LoggedBody(_body(row), body_field, lambda: fields_at(row.request_body)))
         platform = platform_of(row.provider) or endpoint.platform
         call.model = self.on_platform(platform, call.model or row.request_model or row.model)
         call.served_model = call.served_model or row.response_model

@@ -15,7 +15,7 @@ from sim.trace.io.records import Fields
 from sim.trace.readers.base import Context, Reader, call_id
 from sim.trace.readers.common.exchanges import OTHER_ENDPOINTS, without_account
 from sim.trace.readers.common.labels import as_name, host_label, stand_in, version_in
-from sim.trace.readers.common.nested import as_object
+from sim.trace.readers.common.nested import as_object, sampling_at
 from sim.trace.readers.common.responses import is_failure, take_response
 from sim.units import Name, Tokens
 
@@ -72,7 +72,7 @@ class LiteLLMReader(Reader):
         if logged.call_type and not any(kind in logged.call_type for kind in _CHAT_CALLS):
             self.notes.count(OTHER_ENDPOINTS, "call")
             return
-        call = self._call(logged, line)
+        call = self._call(logged, record, line)
         is_spend_log = logged.model_parameters is None
         if is_spend_log and call.session not in self._sessions and _UUID.fullmatch(str(call.session)):
             yield from self._once_its_session_is_known(call)
@@ -86,13 +86,13 @@ class LiteLLMReader(Reader):
             call.session = None
         return iter(calls)
 
-    def _call(self, logged: _Line, line: int) -> Call:
+    def _call(self, logged: _Line, record: bytes, line: int) -> Call:
         metadata, response = as_object(logged.metadata), as_object(logged.response)
         user_agent = logged.user_agent or metadata.get("user_agent")
         call = Call(
             time=self.time(logged.start, "startTime"),
             line=line,
-            body=LoggedBody(_body(logged), ""),
+            body=LoggedBody(_body(logged), "", lambda: sampling_at(record, "model_parameters")),
             model=self.on_platform(logged.custom_llm_provider, logged.model and without_account(logged.model)),
             session=logged.session_id,
             route=logged.model_group or _key_label(metadata),

@@ -14,7 +14,7 @@ from sim.trace.io.records import Fields
 from sim.trace.io.times import Time
 from sim.trace.readers.base import Reader
 from sim.trace.readers.common.labels import as_name
-from sim.trace.readers.common.nested import as_object, has_turns
+from sim.trace.readers.common.nested import as_object, has_turns, sampling_at
 from sim.trace.readers.common.responses import take_response
 from sim.units import MICROS, Seconds
 
@@ -54,7 +54,7 @@ class OpenHandsReader(Reader):
         call = Call(
             time=Time(ended.micros - round((logged.latency_sec or 0) * MICROS), ended.dated),
             line=line,
-            body=LoggedBody(body if has_turns(body) else None, ""),
+            body=LoggedBody(body if has_turns(body) else None, "", lambda: sampling_at(record, "kwargs")),
             model=asked and asked.removeprefix("litellm_proxy/"),
             session=as_name(as_object(body.metadata).get("session_id")),
             answered_s=logged.latency_sec,

@@ -10,7 +10,7 @@ from sim.prompt.bodies.body import Body
 from sim.trace.calls import Call, LoggedBody
 from sim.trace.io.records import Fields
 from sim.trace.readers.base import Reader
-from sim.trace.readers.common.nested import as_body
+from sim.trace.readers.common.nested import as_body, fields_at
 from sim.trace.readers.common.responses import events_in, is_failure, take_response
 from sim.units import Name, Seconds
 
@@ -40,6 +40,11 @@ class _Line(Struct, gc=False):
 _decode = msgspec.json.Decoder(_Line, strict=False).decode
 
 
+def _model(in_body: str | None, on_line: str | None) -> str | None:
+    """The line's name stands if it adds a platform to the body's."""
+    return on_line if not in_body or (on_line and on_line.endswith(f"/{in_body}")) else in_body
+
+
 class RequestLogReader(Reader):
     name = "request logs"
 
@@ -53,8 +58,8 @@ class RequestLogReader(Reader):
         call = Call(
             time=self.time(logged.timestamp, "timestamp"),
             line=line,
-            body=LoggedBody(body, "request"),
-            model=((body.model or body.model_id) if body else None) or logged.model,
+            body=LoggedBody(body, "request", lambda: fields_at(record, "request")),
+            model=_model((body.model or body.model_id) if body else None, logged.model),
             session=logged.session,
             route=logged.route,
             scope=logged.scope,

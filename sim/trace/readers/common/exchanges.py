@@ -60,8 +60,9 @@ def session_in(body: Body | None) -> str | None:
     return found[1] if found else None
 
 
-def take_request(call: Call, endpoint: Endpoint, headers: dict[str, Any], body: Body | None, field: str) -> None:
+def take_request(call: Call, endpoint: Endpoint, headers: dict[str, Any], logged: LoggedBody) -> None:
     """Gives the call its body and labels. Its model has no platform yet."""
+    body = logged.body
     headers = {name.lower(): value for name, value in headers.items()}
     call.model = endpoint.model or (body.model if body else None)
     call.scope = endpoint.region
@@ -71,4 +72,4 @@ def take_request(call: Call, endpoint: Endpoint, headers: dict[str, Any], body: 
     call.session = session_in(body)
     if body:
         body.anthropic_beta = body.anthropic_beta or as_name(headers.get("anthropic-beta"))
-    call.body = LoggedBody(body if has_turns(body) else None, field)
+    call.body = logged if has_turns(body) else LoggedBody(None, logged.field)

@@ -12,10 +12,15 @@ from msgspec import Raw
 from sim._core import json_extent
 from sim.errors import FieldError, field_error
 from sim.prompt.bodies.body import Body
+from sim.prompt.bodies.whole import fields_of
 from sim.trace.io.records import MAX_DEPTH, MAX_RECORD_BYTES, Fields
 from sim.trace.io.sources import Source, open_source
 
 Value = TypeVar("Value")
+
+_SAMPLING = frozenset(
+    ["temperature", "top_p", "top_k", "stop", "seed", "n", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "top_logprobs", "max_completion_tokens", "max_output_tokens", "stream_options", "store", "include", "truncation", "user"]
+)
 
 
 class Item(NamedTuple, Generic[Value]):
@@ -92,6 +97,18 @@ def as_body(logged: Body | str | None, field: str) -> Body | None:
     """None if it was left out or cut short. Raises FieldError."""
     body: Body | None = parsed(logged, Body | None, field) if isinstance(logged, str) else logged
     return body
+
+
+def fields_at(json: bytes | Raw | str, *keys: str) -> Fields:
+    """Of the object under these keys, which may have been logged as a string."""
+    found = json.encode() if isinstance(json, str) else bytes(json)
+    fields = fields_of(msgspec.json.decode(found, type=str) if found.startswith(b'"') else found)
+    return fields_at(fields[keys[0]], *keys[1:]) if keys else fields
+
+
+def sampling_at(record: bytes, key: str) -> Fields:
+    """Of a library's arguments, those that are fields of a body. The rest can hold credentials."""
+    return {name: value for name, value in fields_at(record, key).items() if name in _SAMPLING}
 
 
 def has_turns(body: Body | None) -> bool:

@@ -61,7 +61,11 @@ class ClaudeCodeBodiesReader(Reader):
         call.session, call.route = thread_of(logged.session_id or self.file_session, logged.query_source)
         take_response(call, events_in(body_file(self.source, logged.response_file, Any)), "response_file.usage")
         body = body_file(self.source, logged.request_file, Body)
-        call.body = LoggedBody(body if has_turns(body) else None, "request_file")
+        call.body = LoggedBody(
+            body if has_turns(body) else None,
+            "request_file",
+            lambda: body_file(self.source, logged.request_file, Fields),
+        )
         call.model = self.on_platform(platform_in(call.response_id), logged.model)
         yield call
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from msgspec import Struct, field, structs
@@ -10,6 +11,7 @@ from sim.errors import FieldError
 from sim.prompt.bodies.body import Body
 from sim.trace.agents import Agent
 from sim.trace.calls import Call, LoggedBody
+from sim.trace.io.records import Fields
 from sim.trace.io.times import Time
 from sim.trace.readers.base import Reader, call_id
 from sim.trace.readers.claude_code import id_of_request
@@ -150,7 +152,9 @@ class ClaudeCodeEvents:
             body = self._body(request, Body)
             # It is hashed after the file has been read, so only this can say where a fault is.
             call.body = LoggedBody(
-                body if has_turns(body) else None, f"{self._reader.source.name}, line {call.line}: body"
+                body if has_turns(body) else None,
+                f"{self._reader.source.name}, line {call.line}: body",
+                partial(self._body, request, Fields),
             )
         return call
 
