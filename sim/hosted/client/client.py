@@ -4,6 +4,7 @@ import simpy
 from simpy.events import ProcessGenerator
 
 from sim import _core
+from sim.hosted.client.batches import Batches
 from sim.hosted.client.pings import KeepAlive, Kept
 from sim.hosted.client.policies import Policies
 from sim.hosted.client.prefixes import Prefix, head, last_prefix
@@ -13,7 +14,7 @@ from sim.prompt.request import Request
 
 def acts_on_its_own(policy: Policy) -> bool:
     """Whether a client with this policy does anything but send each request as it comes."""
-    return bool(policy.keep_alive or policy.hold_bursts or policy.prewarm)
+    return bool(policy.keep_alive or policy.hold_bursts or policy.prewarm or policy.order_batch)
 
 
 class Client:
@@ -27,9 +28,17 @@ class Client:
         self._keep_alive = KeepAlive(env, tree) if pings else None
         self._warms_up = any(policy.prewarm for policy in policies.in_use())
         self._head_lapses_us: dict[int, int] = {}  # by node, as far as the application can tell
+        self._batches = Batches(env, self._release)
 
     def submit(self, number: int, request: Request, now_us: int) -> None:
         """Send a request that has just come up, now or later. Raises TooManyPingsError."""
+        policy = self._policies[request.route]
+        if policy.order_batch and policy.batch:
+            self._batches.add(number, request, now_us, policy.batch.micros)
+        else:
+            self._release(number, request, now_us)
+
+    def _release(self, number: int, request: Request, now_us: int) -> None:
         policy, prompt = self._policies[request.route], request.prompt
         assert prompt
         if prompt.markers and not prompt.refusal:

@@ -26,7 +26,10 @@ class Policies:
                 raise InputError(f"routes.{name}: the trace has no such route; it has {shown(sorted(routes))}")
         everywhere = Policy() | scenario.client
         by_route = dict.fromkeys(distinct(trace.requests.route), everywhere)
-        return cls(by_route | {routes[name]: everywhere | own for name, own in scenario.routes.items()})
+        by_route |= {routes[name]: everywhere | own for name, own in scenario.routes.items()}
+        if any(policy.order_batch and not policy.batch for policy in by_route.values()):
+            raise InputError("order_batch needs batch, such as client.batch=1h: how long a request may wait")
+        return cls(by_route)
 
     def in_use(self) -> list[Policy]:
         return list(dict.fromkeys(self.by_route.values()))

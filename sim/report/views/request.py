@@ -27,8 +27,8 @@ def page(request: RequestView) -> Page:
         answer.append(f"It lost {lost} to {request.cause}: {request.refusal or CAUSE_MEANINGS[request.cause]}.")
     sections: list[Table | Item] = [_facts_item(request), _markers_table(request)]
     if request.clue:
-        remedy = REMEDIES[request.clue]
-        sections.append(Item(remedy.title, [("Shown by", request.evidence or ""), ("Fix", remedy.fix)]))
+        lines = [("Shown by", request.evidence or ""), ("Fix", request.clue_fix or "")]
+        sections.append(Item(REMEDIES[request.clue].title, lines))
     if request.kind:
         sections.append(_change_item(request, request.kind))
     return Page(answer, sections, request.assumptions)
@@ -63,7 +63,7 @@ def _change_item(request: RequestView, kind: str) -> Item:
         if kind == "unicode":  # the two look the same, so their code points are spelled out
             old, new = _escaped(old), _escaped(new)
         lines += [("Was", old), ("Now", new)]
-    lines.append(("Fix", remedy.fix))
+    lines.append(("Fix", request.fix or ""))
     return Item(
         f"{remedy.title}{where(request.place, request.character)}, against request {request.predecessor}", lines
     )

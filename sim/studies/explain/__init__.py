@@ -9,6 +9,7 @@ from sim.hosted.what_if import simulate
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.studies.explain.findings import Finding, find
+from sim.studies.explain.structural import with_structure
 from sim.studies.explain.versions import Version, Window, head_versions
 from sim.studies.run.hosted import Basis, HostedRun, summarise
 from sim.studies.run.score import Recorded
@@ -52,6 +53,7 @@ def explain(
     simulation = simulate(trace, scenario, progress, scheduler)
     run, sharing = summarise(simulation), Sharing(simulation.trace)
     found = find(simulation, sharing, progress)
+    ranked = with_structure(found.ranked, found.vague, simulation, progress)
     versions, timeline = head_versions(simulation, sharing)
     notes = []
     if trace.requests.inferred.any():
@@ -64,7 +66,7 @@ def explain(
         hit_rate=run.summary.hit_rate,
         basis=run.summary.basis,
         recorded=run.summary.recorded,
-        findings=[finding if with_text else structs.replace(finding, old=None, new=None) for finding in found.ranked],
+        findings=[finding if with_text else structs.replace(finding, old=None, new=None) for finding in ranked],
         unavoidable_cost=found.unavoidable_cost,
         small_cost=found.small_cost,
         causes=run.summary.causes,

@@ -10,6 +10,7 @@ from sim._core import Cause, Kind, Tier
 from sim.progress import Progress
 from sim.prompt.blocks import Blocks
 from sim.prompt.bodies.pieces import BlockText
+from sim.studies.explain.block_changes import Tail, is_reordered, kind_in_messages
 from sim.studies.explain.block_text import read_block_texts
 from sim.studies.explain.difference import difference
 from sim.trace.trace import Changes, Trace
@@ -24,6 +25,8 @@ class Diagnosis(Struct, frozen=True):
     old: str | None = None  # prompt text
     new: str | None = None
     common_end: int | None = None
+    varying: int = 0  # characters, in the longer of the two
+    was_newest: bool = False  # the block was in the newest message, and now has a reply after it
 
 
 def diagnose(trace: Trace, changes: Changes, progress: Progress) -> list[Diagnosis]:
@@ -77,12 +80,17 @@ def _from_blocks(trace: Trace, changes: Changes, change: int) -> Diagnosis:
             return Diagnosis("tool_order", place)
         if len(old_tools) != len(new_tools):
             return Diagnosis("tool_set", place)
-    elif tier == Tier.MESSAGES:
-        if new["id"][at] in old["id"][at + 1 :]:
-            return Diagnosis("window", place)
-        if len(new) < len(old) and rows.prompt_tokens[request] < rows.prompt_tokens[predecessor]:
-            return Diagnosis("compaction", place)
-    return Diagnosis("edit", place)
+        return Diagnosis("edit", place)
+    is_shorter = len(new) < len(old) and rows.prompt_tokens[request] < rows.prompt_tokens[predecessor]
+    if trace.tree.block_tokens(rows.tip[request]):
+        kind = "window" if new["id"][at] in old["id"][at + 1 :] else "compaction" if is_shorter else "edit"
+        return Diagnosis(kind, place)
+    was, now = Tail.of(old, at), Tail.of(new, at)
+    if tier == Tier.SYSTEM:
+        return Diagnosis("block_order" if is_reordered(was, now) else "edit", place)
+    # Two questions about different documents have no history to compact.
+    kind = kind_in_messages(was, now) or ("compaction" if is_shorter and was.has_reply else "edit")
+    return Diagnosis(kind, place, was_newest=now.has_reply and not was.has_reply)
 
 
 def _visible(blocks: Blocks, tier: Tier) -> Blocks:
@@ -100,15 +108,25 @@ def _with_text(found: Diagnosis, old: BlockText, new: BlockText) -> Diagnosis:
         return Diagnosis(found.kind, place)
     if old.label.endswith("thinking") and not new.label.endswith("thinking"):
         return Diagnosis("thinking", old.path)
-    kind, path, character, before, after, common_end = difference(old, new)
+    kind, path, character, before, after, common_end, varying = difference(old, new)
     if all(text.path.startswith("tools") and text.label != "tool text" for text in (old, new)):
         before_name, after_name = (str(msgspec.json.decode(text.content).get("name")) for text in (old, new))
         if before_name != after_name:
             kind = "tool_set" if found.kind == "edit" else found.kind
             return Diagnosis(kind, new.path, None, before_name, after_name)
-    if found.kind == "window" or (found.kind == "compaction" and kind in ("edit", "id")):
-        return Diagnosis(found.kind, new.path, None, before, after)
-    return Diagnosis(kind, path, character, before, after, common_end)
+    if found.kind in ("window", "block_order", "reminder"):
+        return Diagnosis(found.kind, old.path if found.kind == "reminder" else new.path, None, before, after)
+    if kind in ("edit", "id") and (cut := _kind_of_cut(found, old, new)):
+        return Diagnosis(cut, new.path, None, before, after)
+    return Diagnosis(kind, path, character, before, after, common_end, varying)
+
+
+def _kind_of_cut(found: Diagnosis, old: BlockText, new: BlockText) -> str | None:
+    if old.label == new.label == "user tool_result" and len(new.content) < len(old.content):
+        return "results_cut"
+    if found.was_newest and old.label == new.label == "user text" and new.content.strip() in old.content:
+        return "reminder"
+    return "compaction" if found.kind == "compaction" else None
 
 
 def _in_parameters(old: BlockText, new: BlockText) -> Diagnosis:

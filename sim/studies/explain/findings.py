@@ -16,13 +16,14 @@ from sim.prompt.blocks import Refusal
 from sim.prompt.edits.edit import Edit, Stage
 from sim.studies.explain.clues import find_clues
 from sim.studies.explain.diagnosis import Diagnosis, diagnose
-from sim.studies.explain.remedies import REMEDIES, normalization
+from sim.studies.explain.remedies import REMEDIES, fix_of, normalization
 from sim.studies.explain.uncached import never_cached
 from sim.studies.run.sharing import Sharing
 from sim.units import counted
 
 LEAST_SHARE = 0.002  # of the bill, for a finding
 _LEAST_BOUND = 0.05  # and for one whose cost can only be bounded
+_LONGEST_VALUE = 60  # characters. More is a passage, and not a value in a template
 
 _FIRST_CHANGE = Cause.MODEL_CHANGED  # this cause and those after it are drift
 
@@ -52,13 +53,14 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 class Findings:
     ranked: list[Finding]
     edits: list[Edit | None]  # for each of those, the one that its `set` names
+    vague: list[Finding]  # those that say only that a passage of text changes
     unavoidable_cost: float  # of misses after a gap that no TTL spans
     small_cost: float  # of roots below LEAST_SHARE
     causes: set[str]  # of every root, however small
 
 
 @dataclass(frozen=True)
-class _Root:
+class Root:
     """Misses with one cause. If that is drift, they have one kind and place too, and a diagnosis each."""
 
     cause: int
@@ -79,23 +81,29 @@ def find(simulation: Simulation, sharing: Sharing, progress: Progress) -> Findin
     found: list[tuple[Finding, Edit | None]] = []
     clues = find_clues(simulation, sharing, missed)
     for clue in clues:
-        finding = _finding(simulation, _Root(clue.cause, clue.kind, clue.requests, []), cost[clue.requests], bill)
+        finding = finding_of(simulation, Root(clue.cause, clue.kind, clue.requests, []), cost[clue.requests], bill)
         found.append((structs.replace(finding, evidence=clue.evidence, place=clue.place), None))
         missed[clue.requests] = False
     found += [(finding, None) for finding in _never_cached(simulation, bill)]
+    vague = []
     for root in _roots(simulation, missed, progress):
-        finding = _finding(simulation, root, cost[root.requests], bill)
+        finding = finding_of(simulation, root, cost[root.requests], bill)
         found.append(_placed(finding, root, cost[root.requests], simulation) if root.diagnoses else (finding, None))
+        if root.kind == "edit" and not 0 < max(diagnosis.varying for diagnosis in root.diagnoses) <= _LONGEST_VALUE:
+            vague.append(found[-1][0])
     found.sort(key=lambda pair: (-pair[0].cost, -pair[0].tokens))
     faults = {"rejected", "never_cached", *(clue.kind for clue in clues if clue.is_fault)}
     ranked = [(finding, edit) for finding, edit in found if finding.share >= LEAST_SHARE or finding.kind in faults]
     findings = [finding for finding, _ in ranked]
+    also_seen = {CAUSES[code] for code in distinct(outcomes.cause[unavoidable])}
+    also_seen |= {"no_marker"} if (outcomes.cause[missed] == Cause.NO_MARKER).any() else set()
     return Findings(
         ranked=findings,
         edits=[edit for _, edit in ranked],
+        vague=vague,
         unavoidable_cost=float(cost[unavoidable].sum()),
         small_cost=sum(finding.cost for finding, _ in found if finding not in findings),
-        causes={finding.cause for finding, _ in found} | ({"expired"} if len(unavoidable) else set()),
+        causes={finding.cause for finding, _ in found} | also_seen,
     )
 
 
@@ -103,37 +111,42 @@ def _never_cached(simulation: Simulation, bill: float) -> list[Finding]:
     requests, bounds = never_cached(simulation)
     if bounds.sum() <= _LEAST_BOUND * bill:
         return []
-    finding = _finding(simulation, _Root(Cause.NO_MARKER, "never_cached", requests, []), bounds, bill)
+    finding = finding_of(simulation, Root(Cause.NO_MARKER, "never_cached", requests, []), bounds, bill)
     evidence = f"{counted(len(requests), 'request')} came soon after another, on routes that never read or write."
     return [structs.replace(finding, cost=0.0, share=0.0, cost_at_most=finding.cost, evidence=evidence)]
 
 
-def _roots(simulation: Simulation, missed: Bools, progress: Progress) -> list[_Root]:
-    trace, cause = simulation.trace, simulation.outcomes.cause
+def _roots(simulation: Simulation, missed: Bools, progress: Progress) -> list[Root]:
+    trace, cause = simulation.trace, simulation.outcomes.cause.copy()
     changed = trace.changes.request
-    changes = trace.changes.take(missed[changed] & (cause[changed] >= _FIRST_CHANGE) & ~trace.changes.new_question)
+    # A history that is rewritten behind each marker is shared, and never has an entry. That is no want of a marker.
+    may_be_rewritten = (cause[changed] == Cause.NO_MARKER) & (trace.changes.cause == Cause.MESSAGES_CHANGED)
+    is_drift = (cause[changed] >= _FIRST_CHANGE) | may_be_rewritten
+    changes = trace.changes.take(missed[changed] & is_drift & ~trace.changes.new_question)
     drifts: defaultdict[tuple[int, str, str], dict[int, Diagnosis]] = defaultdict(dict)
     for request, diagnosis in zip(changes.request.tolist(), diagnose(trace, changes, progress), strict=True):
+        if cause[request] == Cause.NO_MARKER:
+            if diagnosis.kind not in ("reminder", "results_cut", "block_order"):
+                continue
+            cause[request] = Cause.MESSAGES_CHANGED
         place = diagnosis.place
         if diagnosis.kind in ("tool_order", "tool_set"):
             place = ""
         elif cause[request] == Cause.MESSAGES_CHANGED:
             place = re.sub(r"\d+", "", place)  # in a growing conversation, one fault is at another message each time
         drifts[int(cause[request]), diagnosis.kind, place][request] = diagnosis
-    roots = [
-        _Root(code, kind, np.array(list(found)), list(found.values())) for (code, kind, _), found in drifts.items()
-    ]
+    roots = [Root(code, kind, np.array(list(found)), list(found.values())) for (code, kind, _), found in drifts.items()]
     others = distinct(cause[missed & (cause < _FIRST_CHANGE)])
     for code in others:
         is_own = missed & (cause == code)
         # What to log next depends on what the log has.
         with_prompts = is_own & ~trace.requests.inferred & (code == Cause.UNEXPLAINED)
         kinds = {CAUSES[code]: is_own & ~with_prompts, "unexplained_prompt": with_prompts}
-        roots += [_Root(code, kind, np.flatnonzero(which), []) for kind, which in kinds.items() if which.any()]
+        roots += [Root(code, kind, np.flatnonzero(which), []) for kind, which in kinds.items() if which.any()]
     return roots
 
 
-def _finding(simulation: Simulation, root: _Root, costs: Floats, bill: float) -> Finding:
+def finding_of(simulation: Simulation, root: Root, costs: Floats, bill: float) -> Finding:
     trace, requests = simulation.trace, root.requests
     routes, route = np.unique(trace.requests.route[requests], return_inverse=True)
     dearest_routes = routes[np.argsort(-np.bincount(route, costs), kind="stable")]
@@ -148,11 +161,11 @@ def _finding(simulation: Simulation, root: _Root, costs: Floats, bill: float) ->
         latency_s=_latency_lost_s(simulation, requests),
         routes=list(map(trace.route_name, dearest_routes.tolist())),
         examples=requests[np.argsort(-costs, kind="stable")[:3]].tolist(),
-        fix=REMEDIES[root.kind].fix,
+        fix=fix_of(root.kind, trace.dialect_of(requests[costs.argmax()])),
     )
 
 
-def _placed(finding: Finding, root: _Root, costs: Floats, simulation: Simulation) -> tuple[Finding, Edit | None]:
+def _placed(finding: Finding, root: Root, costs: Floats, simulation: Simulation) -> tuple[Finding, Edit | None]:
     """At its commonest place, and with the edit that tries its fix."""
     diagnoses = [root.diagnoses[index] for index in np.argsort(-costs, kind="stable")]
     [((place, character), _)] = Counter((found.place, found.character) for found in diagnoses).most_common(1)
@@ -161,6 +174,8 @@ def _placed(finding: Finding, root: _Root, costs: Floats, simulation: Simulation
     if not edit and not simulation.trace.requests.inferred[finding.examples[0]]:
         edit = REMEDIES[finding.kind].keep
     settings = [f"client.{'normalize' if edit.stage == Stage.TEXT else 'keep'}={edit}"] if edit else None
+    if arranging := REMEDIES[finding.kind].arrange:
+        settings = [f"client.arrange={arranging}"]
     return structs.replace(finding, place=place, character=character, set=settings, old=shown.old, new=shown.new), edit
 
 

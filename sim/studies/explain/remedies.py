@@ -3,6 +3,9 @@
 import re
 from typing import NamedTuple
 
+from sim.prompt.dialect import Dialect
+from sim.prompt.edits.arrange.defer import can_defer
+from sim.prompt.edits.arrange.freeze import REMINDERS, RESULTS, Freeze
 from sim.prompt.edits.edit import Edit
 from sim.prompt.edits.history import KeepHistory
 from sim.prompt.edits.model import KeepModel
@@ -15,9 +18,11 @@ from sim.studies.explain.diagnosis import Diagnosis
 
 class Remedy(NamedTuple):
     title: str
-    fix: str
+    fix: str  # {marker} is the API's word for one
     keep: Edit | None = None  # the edit in `client.keep` that tries it
     advice: str | None = None  # the title of that, where the usual one reads badly
+    arrange: Edit | None = None  # the edit in `client.arrange` that tries it on any route
+    without_markers: str | None = None  # the fix, where the usual one needs markers
 
 
 def _by_keeping(title: str, edit: Edit, advice: str | None = None) -> Remedy:
@@ -85,21 +90,56 @@ _CLUES = {
     ),
 }
 
+_STRUCTURE = {
+    "block_order": Remedy(
+        "The same documents come in another order",
+        "Sort them by something fixed, such as their ids, and put {marker} on the last of them.",
+        without_markers="Sort them by something fixed, such as their ids.",
+    ),
+    "reminder": Remedy(
+        "A reminder in the newest message is gone when that is sent again",
+        "Send it last, behind the last {marker}, or leave it in the history.",
+        arrange=Freeze(REMINDERS, 50),
+        without_markers="Send it after everything else, or leave it in the history.",
+    ),
+    "results_cut": Remedy(
+        "Old tool results are cut after they were cached",
+        "Cut a result once, before it is first sent. Otherwise leave old ones alone, and cut many at a time.",
+        arrange=Freeze(RESULTS, 50),
+    ),
+    "volatile_first": Remedy(
+        "What varies comes before what is shared",
+        "Order the parts from the most shared to the least, and end each shared part with {marker}.",
+        without_markers="Order the parts from the most shared to the least.",
+    ),
+    "shared_part": Remedy(
+        "A block has a shared start, and an end that varies",
+        "Only whole blocks are cached. Split it where the shared text ends, and put {marker} on the first piece.",
+    ),
+    "side_call": Remedy(
+        "A side call repeats a conversation under another system prompt",
+        "Send it with the conversation's own tools, system prompt and parameters, and its instructions last.",
+    ),
+}
+
 REMEDIES = {
     "rejected": Remedy("Requests are refused", "Mend the request; the assumptions say what is wrong with it."),
     "below_minimum": Remedy(
-        "The marked prefix is too short to cache",
+        "The prefix is too short to cache",
         "Mark a later block, put more stable content before the marker, or use a model with a lower minimum.",
+        without_markers="Put more stable content, such as examples, ahead of what varies, until it passes the minimum.",
     ),
     "no_marker": Remedy(
-        "A shared prefix has no marker", "Put cache_control on the last block that the requests have in common."
+        "A shared prefix has no marker", "Put {marker} on the last block that the requests have in common."
     ),
     "race": Remedy(
         "Requests race to write the same prefix",
-        "Send one first and hold the rest until its response starts, or warm the prefix with max_tokens 0.",
+        "Send one first and hold the rest until its response starts, or warm the prefix with a call of its own.",
     ),
     "expired": Remedy(
-        "Entries lapse between uses", "Try a longer TTL or keep-alive pings. Either can lose money: see sim advise."
+        "Entries lapse between uses",
+        "Try a longer TTL or keep-alive pings. Either can lose money: see sim advise.",
+        without_markers="Send the requests that share a prefix closer together, or ask the provider to keep it longer.",
     ),
     "evicted": Remedy("Entries are pushed out for space", "Raise cache.capacity; sim curve shows what each size buys."),
     "lookback": Remedy(
@@ -130,7 +170,9 @@ REMEDIES = {
         "Compact less often, and keep a marker before the history.",
         KeepHistory(),
         "Compacting less often",
+        without_markers="Compact less often, and by more.",
     ),
+    **_STRUCTURE,
     "thinking": Remedy("Earlier thinking is dropped", "Send thinking blocks back, on a model that keeps them."),
     "model": _by_keeping("The model changes", KeepModel(), "Pinning the model"),
     "parameter": _by_keeping("A parameter changes", KeepParameters()),
@@ -138,6 +180,18 @@ REMEDIES = {
 }
 
 _LEAST_VERSIONS = 3  # of a text; fewer are a deploy, not a value that varies
+
+
+def fix_of(kind: str, dialect: Dialect) -> str:
+    """In the words of an API, and with nothing that it lacks."""
+    remedy = REMEDIES[kind]
+    if kind == "tool_set" and not can_defer(dialect):
+        return "Send the same tools every time."
+    if remedy.without_markers and not dialect.has_markers:
+        return remedy.without_markers
+    fix = remedy.fix.replace("{marker}", dialect.marker_name)
+    is_moved = kind in DRIFTS and kind not in REWORDINGS
+    return f"{fix} Keep it behind the last {dialect.marker_name}." if is_moved and dialect.has_markers else fix
 
 
 def normalization(diagnoses: list[Diagnosis]) -> Normalize | None:

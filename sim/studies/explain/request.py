@@ -12,6 +12,7 @@ from sim.scenario import Scenario
 from sim.studies.explain.block_text import read_block_texts
 from sim.studies.explain.clues import find_clues
 from sim.studies.explain.diagnosis import diagnose
+from sim.studies.explain.remedies import fix_of
 from sim.studies.run.sharing import Sharing
 from sim.trace.load import Traces, on_api
 
@@ -43,10 +44,12 @@ class RequestView(Struct, kw_only=True):
     markers: list[MarkerView]
     clue: str | None = None  # the kind of finding that it is in, if its root is not in the prompt
     evidence: str | None = None
+    clue_fix: str | None = None
     predecessor: int | None = None
     kind: str | None = None
     place: str | None = None
     character: int | None = None
+    fix: str | None = None
     old: str | None = None  # prompt text, and only when asked for
     new: str | None = None
     assumptions: list[str]
@@ -92,10 +95,12 @@ def explain_request(
     for clue in find_clues(simulation, sharing, outcomes.lost > 0):
         if request in clue.requests:
             view.clue, view.evidence = clue.kind, clue.evidence
+            view.clue_fix = fix_of(clue.kind, trace.dialect_of(request))
     if len(change) and change.cause[0] != Cause.ROUTED_AWAY:
         [found] = diagnose(trace, change, progress)
         view.predecessor = int(change.predecessor[0])
         view.kind, view.place, view.character = found.kind, found.place, found.character
+        view.fix = fix_of(found.kind, trace.dialect_of(request))
         if with_text:
             view.old, view.new = found.old, found.new
     return view

@@ -1,11 +1,11 @@
 """Edits to the structure of a prompt, which are made in the order in which `client.arrange` lists them."""
 
 from sim.errors import shown
+from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.cache_key import SetCacheKey
 from sim.prompt.edits.arrange.defer import DeferTools
 from sim.prompt.edits.arrange.freeze import Freeze
 from sim.prompt.edits.arrange.move import Move
-from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.pad import Pad
 from sim.prompt.edits.arrange.share import Share
 from sim.prompt.edits.arrange.sort import Follow, Sort

@@ -77,7 +77,7 @@ class Labelled(Cut):
 
     def described(self) -> str:
         line = {"before": "before the", "after": "after the", "each": "before each"}[self.side]
-        return f"{line} line or sentence of the template whose first {counted(self.length, 'character')} hash to {self.digest}"
+        return f"{line} line or sentence of the template at which its shared text begins or ends ({self})"
 
     def _wanted(self, text: str) -> list[int]:
         starts = [0, *starts_of("sentence", text)]

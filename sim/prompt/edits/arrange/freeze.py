@@ -9,8 +9,8 @@ from sim.prompt.dialect import Dialect
 from sim.prompt.drafts import Block
 from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.hashed import size_of
-from sim.prompt.edits.memory import Memory
 from sim.prompt.edits.arrange.outline import Arranger, Outline, with_markings_of
+from sim.prompt.edits.memory import Memory
 
 RESULTS, REMINDERS = "results", "reminders"
 

@@ -10,9 +10,9 @@ from sim.prompt.dialect import Dialect
 from sim.prompt.drafts import Block
 from sim.prompt.drafts.draft import SYSTEM, TOOLS
 from sim.prompt.edits.arrange.arranging import Arranging
-from sim.prompt.edits.memory import Memory
 from sim.prompt.edits.arrange.hashed import size_of
 from sim.prompt.edits.arrange.outline import Arranger, Outline
+from sim.prompt.edits.memory import Memory
 
 _SEVERAL = 0  # in place of a head, for messages that came with more than one
 

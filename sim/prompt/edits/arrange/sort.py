@@ -8,9 +8,9 @@ from typing import Self
 from sim.prompt.dialect import Dialect
 from sim.prompt.drafts import Block
 from sim.prompt.edits.arrange.arranging import Arranging
-from sim.prompt.edits.memory import Memory
 from sim.prompt.edits.arrange.outline import Arranger, Outline, is_movable, with_markings_of
 from sim.prompt.edits.arrange.spots import Span
+from sim.prompt.edits.memory import Memory
 
 _MOST_TRIED = 200  # of the orders sent before, for one request
 

@@ -10,9 +10,9 @@ from xxhash import xxh3_64_intdigest
 from sim.prompt.dialect import Dialect
 from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.cuts import Cut, parse_cut
-from sim.prompt.edits.memory import Memory
 from sim.prompt.edits.arrange.outline import Arranger, Outline
 from sim.prompt.edits.arrange.spots import Spot
+from sim.prompt.edits.memory import Memory
 
 _LEAST_SHARED = 400  # characters; two questions can begin alike
 
