@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from sim._core import Cause
+from sim.columns import Bools
 from sim.hosted.what_if import Simulation, WhatIf
 from sim.progress import Progress
 from sim.studies.explain.findings import LEAST_SHARE, Finding, Root, finding_of
@@ -23,14 +24,20 @@ def with_structure(
     findings: list[Finding], vague: list[Finding], simulation: Simulation, progress: Progress
 ) -> list[Finding]:
     """Dearest first. Those that are `vague` say only that some text changed, and get a better name if there is one."""
-    unseen = []
-    for plan in learn(simulation, progress).best:
-        if settings := proposal_of("", [plan], simulation).settings():
+    plans = [plan for plan in learn(simulation, progress).best if proposal_of("", [plan], simulation).settings()]
+    if not plans:
+        return findings
+    trace, scenario = simulation.trace, proposal_of("", plans, simulation).over(simulation.scenario)
+    if trace.can_reread:
+        trace = read_again(trace, scenario, progress)
+    mended = WhatIf(trace, scenario, simulation.audit).simulate(progress=progress)
+    savings = simulation.ledger.cost() - mended.ledger.cost()
+    for plan in plans:
+        is_own = np.isin(simulation.trace.requests.route, plan.routes)
+        if savings[is_own].sum() > LEAST_SHARE * simulation.ledger.cost().sum():
+            settings = proposal_of("", [plan], simulation).settings()
             named = [_named(finding, finding in vague, plan, settings, simulation) for finding in findings]
-            unseen += [plan] if named == findings else []
-            findings = named
-    if unseen:
-        findings = findings + _replayed(unseen, simulation, progress)
+            findings = named if named != findings else findings + _unseen(plan, is_own, settings, simulation, mended)
     return sorted(findings, key=lambda finding: (-finding.cost, -finding.tokens))
 
 
@@ -38,7 +45,6 @@ def _named(finding: Finding, is_vague: bool, plan: Plan, settings: list[str], si
     trace, kind = simulation.trace, plan.fault.kind
     if finding.evidence or finding.routes[0] not in map(trace.route_name, plan.routes):
         return finding
-    # A plan cannot make the tools' own text steady, and only a side call's changes what is sent in their place.
     is_same_part = finding.cause == _cause(plan).name.lower() or kind == "side_call"
     if is_vague and is_same_part and kind != "below_minimum":
         fix = fix_of(kind, trace.dialect_of(finding.examples[0]))
@@ -52,25 +58,17 @@ def _cause(plan: Plan) -> Cause:
     return Cause.SYSTEM_CHANGED if plan.fault.place.startswith("system") else Cause.MESSAGES_CHANGED
 
 
-def _replayed(plans: list[Plan], simulation: Simulation, progress: Progress) -> list[Finding]:
-    """Each has the tokens that its fix would read, beyond those that other findings have."""
-    scenario = proposal_of("", plans, simulation).over(simulation.scenario)
-    trace = read_again(simulation.trace, scenario, progress)
-    mended, was = WhatIf(trace, scenario, simulation.audit).simulate(progress=progress), simulation.outcomes
-    could_read = np.minimum(mended.outcomes.read, simulation.ledger.prompt)
-    lost = (could_read - was.read - was.lost).clip(0)
+def _unseen(
+    plan: Plan, is_own: Bools, settings: list[str], simulation: Simulation, mended: Simulation
+) -> list[Finding]:
+    """A finding for the tokens that the fix would read, beyond those that other findings have, if they are many."""
+    was, ledger = simulation.outcomes, simulation.ledger
+    lost = (np.minimum(mended.outcomes.read, ledger.prompt) - was.read - was.lost).clip(0) * is_own
+    if not lost.any():
+        return []
     long = np.minimum(lost, was.written_long - was.lost_long).clip(0)
     short = np.minimum(lost - long, was.written_short - was.lost_short).clip(0)
     losing = replace(simulation, outcomes=replace(was, lost=lost, lost_short=short, lost_long=long))
-    costs, bill = simulation.ledger.lost_cost(losing.outcomes), float(simulation.ledger.cost().sum())
-
-    findings = []
-    for plan in plans:
-        is_own = np.isin(simulation.trace.requests.route, plan.routes)
-        requests = np.flatnonzero(is_own & (lost > 0))
-        pays = mended.ledger.cost()[is_own].sum() < simulation.ledger.cost()[is_own].sum()
-        if pays and len(requests):
-            finding = finding_of(losing, Root(_cause(plan), plan.fault.kind, requests, []), costs[requests], bill)
-            settings = proposal_of("", [plan], simulation).settings()
-            findings.append(structs.replace(finding, place=plan.fault.place, set=settings))
-    return [finding for finding in findings if finding.share >= LEAST_SHARE]
+    root = Root(_cause(plan), plan.fault.kind, np.flatnonzero(lost), [])
+    finding = finding_of(losing, root, ledger.lost_cost(losing.outcomes)[root.requests], float(ledger.cost().sum()))
+    return [structs.replace(finding, place=plan.fault.place, set=settings)] if finding.share >= LEAST_SHARE else []

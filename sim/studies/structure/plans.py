@@ -53,7 +53,7 @@ def make_plans(sample: Sample) -> Plans:
         pads = list(pad_steps(edited(own, edits_of(steps))))
         if not (steps or pads or deferral):
             continue
-        _, cost = Marking(own if has_markers else edited(own, edits_of(splits))).best()
+        _, cost = Marking(own if has_markers else edited(own, edits_of(_splits_among(steps)))).best()
         best = _cheapest(own, [steps, *([*steps, pad] for pad in pads)], cost)
         plans.best.extend(best)
         if has_markers and any(edit.changes_prompt for plan in best for edit in edits_of(plan.steps)):
@@ -85,6 +85,12 @@ def _steps(sample: Sample, opening: list[Step]) -> tuple[list[Step], list[Step]]
     """The best, and all the splits that were found."""
     splits = split_steps(sample)
     steps = _arranged(sample, splits)
+    # A split renumbers the blocks after it, so the moves are looked for again to see whether they can do without it.
+    for count in reversed(range(1, len(splits))):
+        fewer = _arranged(sample, splits[:count])
+        if _gain(sample, fewer) < _gain(sample, steps) - LEAST_GAIN * _cost(sample, steps):
+            break
+        steps = fewer
     if opening:  # before a fault is mended, a conversation's own requests can look like side calls
         options = [
             steps,
@@ -149,6 +155,16 @@ def _cheapest(sample: Sample, options: list[list[Step]], cost: float) -> list[Pl
     faults = [step for step in steps if step.kind != "shared_part"] or steps
     fault = max(faults, key=lambda step: _cost(sample, [other for other in steps if other is not step]))
     return [Plan(tuple(dict.fromkeys(sampled.route for sampled in sample)), steps, markers, fault)]
+
+
+def _splits_among(steps: list[Step]) -> list[Step]:
+    return [step for step in steps if not any(edit.changes_prompt for edit in step.edits)]
+
+
+def _gain(sample: Sample, steps: list[Step]) -> float:
+    """Where any prefix can hit, a split gains nothing by itself."""
+    free = [] if sample[-1].outline.dialect.has_markers else _splits_among(steps)
+    return _cost(sample, free) - _cost(sample, steps)
 
 
 def _cost(sample: Sample, steps: list[Step]) -> float:

@@ -1,7 +1,10 @@
 """Splits the blocks of a sample until each is shared as a whole or not at all."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from statistics import median
+
+import numpy as np
 
 from sim.prompt.edits.arrange.split import Split, SplitAtShared
 from sim.prompt.edits.arrange.spots import Holder, Spot
@@ -12,11 +15,15 @@ from sim.studies.structure.steps import Step, holders_of
 
 _FIRST_BLOCKS, _MOST_SPLITS, _MOST_LISTED = 8, 4, 60
 _LEAST_SAVED = 0.15  # of the new text at one place
+_SMALL_CALL = 0.1  # of the usual length
+_MOST_DEPLOYS, _LEAST_PER_DEPLOY = 6, 20
+_ENOUGH_REQUESTS, _SILENCE_S = 40, 12 * 3600
 _BETTER = 0.15  # by this share of it, for a cut that must remember earlier texts
 
 
 def split_steps(sample: Sample) -> list[Step]:
     steps: list[Step] = []
+    sample = _latest_spells(sample)
     tried: set[frozenset[str]] = set()
     for holder in holders_of(sample):
         for _ in range(_MOST_SPLITS):
@@ -28,6 +35,14 @@ def split_steps(sample: Sample) -> list[Step]:
             if step.edits[0].remembers:  # its pieces have no fixed places
                 break
     return steps
+
+
+def _latest_spells(sample: Sample) -> Sample:
+    """As few spells of traffic as will do. What differs across a long silence may be a deploy, and costs nothing."""
+    for start in range(len(sample) - _ENOUGH_REQUESTS, 0, -1):
+        if sample[start].time_s - sample[start - 1].time_s > _SILENCE_S:
+            return sample[start:]
+    return sample
 
 
 def _spots(sample: Sample, holder: Holder) -> Iterator[Spot]:
@@ -44,8 +59,9 @@ def _split(sample: Sample, spot: Spot, tried: set[frozenset[str]]) -> Step | Non
             texts = [block.text for block in sampled.outline.blocks(found[0])]
             own.append(texts.pop(found[1]))
             elsewhere.update(texts)
-    texts = bounded(filter(None, own))
-    if len(texts) < 2 or frozenset(texts) in tried:
+    own = _of_main_template(own)
+    texts = bounded(own)
+    if len(texts) < 2 or frozenset(texts) in tried or _are_deploys(own):
         return None
     tried.add(frozenset(texts))
     cuts, saved = best_cuts(texts, elsewhere)
@@ -57,6 +73,19 @@ def _split(sample: Sample, spot: Spot, tried: set[frozenset[str]]) -> Step | Non
         return None
     spots = [spot if spot.block < 0 else spot._replace(block=spot.block + made) for made in range(len(cuts))]
     return Step("shared_part", str(spot), tuple(map(Split, spots, cuts)))
+
+
+def _of_main_template(texts: list[str]) -> list[str]:
+    """A route can also make small calls, as for a title, that have nothing in common with the rest."""
+    lengths = np.sort([len(text) for text in texts])
+    usual = lengths[lengths.cumsum().searchsorted(lengths.sum() / 2)] if texts else 0
+    return [text for text in texts if len(text) > usual * _SMALL_CALL]
+
+
+def _are_deploys(texts: list[str]) -> bool:
+    """Whether a few versions follow one another, each for long."""
+    changes = sum(old != new for old, new in pairwise(texts))
+    return changes < min(_MOST_DEPLOYS, len(texts) // _LEAST_PER_DEPLOY)
 
 
 def _as_list(sample: Sample, spot: Spot, texts: list[str]) -> Step | None:

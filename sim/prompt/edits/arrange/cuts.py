@@ -12,7 +12,7 @@ from sim.units import counted
 _ENDS = {
     "para": re.compile(r"\n[ \t\r]*\n\s*"),
     "line": re.compile(r"\n"),
-    "sentence": re.compile(r"\n|[.!?] +|。(?!\n)"),
+    "sentence": re.compile(r"[\n.!?。](?:(?<=\n)|(?<=。)(?!\n)| +)"),
 }
 _INSIDE_WORD = re.compile(r"(?<=\w)\w")
 _NOT_BLANK = re.compile(r"\S")

@@ -67,16 +67,11 @@ class SplitAtShared(Arranging):
 
     def arranger(self) -> Arranger:
         following: Memory[int, int] = Memory()  # by a hash of some lines, that of one more, or 0 if several
-        decided: Memory[int, list[int]] = Memory()  # a conversation must send its text the same way again
 
         def offsets(text: str) -> list[int]:
-            whole = xxh3_64_intdigest(text.encode())
-            if (known := decided.get(whole)) is None:
-                lines = text.splitlines(keepends=True)
-                shared = _shared_length(lines if self.side == "start" else lines[::-1], following)
-                known = [shared if self.side == "start" else len(text) - shared] if shared >= _LEAST_SHARED else []
-                decided.put(whole, known)
-            return known
+            lines = text.splitlines(keepends=True)
+            shared = _shared_length(lines if self.side == "start" else lines[::-1], following)
+            return [shared if self.side == "start" else len(text) - shared] if shared >= _LEAST_SHARED else []
 
         return _splitting(self.spot, offsets)
 
@@ -93,12 +88,18 @@ def _shared_length(lines: list[str], following: Memory[int, int]) -> int:
 
 
 def _splitting(spot: Spot, offsets: Callable[[str], list[int]]) -> Arranger:
+    """A text is cut as it was before, which saves time, and lets a conversation send it the same way again."""
+    decided: Memory[int, list[int]] = Memory()
+
     def split(outline: Outline) -> None:
-        if found := spot.find(outline):
-            holder, index = found
-            blocks = outline.blocks(holder)
-            if text := blocks[index].text:
-                pieces = blocks[index].split(*offsets(text))
-                outline.set_blocks(holder, [*blocks[:index], *pieces, *blocks[index + 1 :]])
+        if not (found := spot.find(outline)):
+            return
+        holder, index = found
+        blocks = outline.blocks(holder)
+        block, key = blocks[index], blocks[index].key
+        if (known := decided.get(key)) is None:
+            decided.put(key, known := offsets(block.text))
+        if known and "citations" not in block.json:
+            outline.set_blocks(holder, [*blocks[:index], *block.split(*known), *blocks[index + 1 :]])
 
     return split
