@@ -33,7 +33,7 @@ def page(summary: AdviceSummary) -> Page:
         answer.insert(0, f"Look first at what no replay can try: {headline(larger[0])}, {_costing(larger[0], bill)}.")
         answer.insert(1, larger[0].fix)
     floor = dollars(summary.floor.cost, bill)
-    answer.append(f"No {summary.floor.covers} could take it below {floor}.")
+    answer.append(f"The floor is {floor}, for {summary.floor.covers}.")
     figures.append(("Floor", floor))
     if summary.agents:
         answer.append("On a subscription nothing is billed by the token, and these dollars are list-price equivalents.")
@@ -106,7 +106,7 @@ def _advice_item(number: int, summary: AdviceSummary) -> Item:
             else []
         ),
         *(
-            ("If", sentence)
+            ("Assumes", sentence)
             for sentence in advice.assumes
             if not any(sentence in o.assumes for o in summary.advice[: number - 1])
         ),

@@ -62,7 +62,7 @@ def options(agent: Agent, search: Search, fixes: list[Option]) -> list[Option]:
     for name in 2 * list(choices):
         combined = {_combined(chosen | {name: value}): value for value in [Choice(), *choices[name]]}
         chosen[name] = combined[search.cheapest(list(combined), "Combining changes")]
-    return [*found, Option("combination", None, search.simplified(_combined(chosen), "Combining changes"))]
+    return [*found, Option("combination", None, _combined(chosen))]
 
 
 def instructions(agent: Agent, choice: Choice, study: Study) -> list[str]:

@@ -23,12 +23,12 @@ def floor(simulation: Simulation, sharing: Sharing | None = None) -> Floats:
 
 
 def describe_floor(trace: Trace, compacts: bool) -> str:
-    """What cannot take the bill below it."""
+    """What it holds for."""
     if compacts:
-        return "TTL, and no compaction that was tried,"
+        return "any TTL, and the compactions that were tried"
     if trace.requests.inferred.all():
-        return "marker, TTL or ping, with the prefixes that the counters show,"
-    return "marker, TTL, ping or order of blocks, and no edit of text that was tried,"
+        return "any markers, TTLs and pings on the prefixes that the counters show"
+    return "any markers, TTLs, pings and order of blocks, and the edits that were tried"
 
 
 def _in_known_blocks(trace: Trace) -> Ints:

@@ -1,5 +1,6 @@
 """Finds the traffic as it is now: the requests since a fault last began or ended, or their number last jumped."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,14 +42,10 @@ class Present:
     def assumptions(self, trace: Trace) -> list[str]:
         if self.start:
             return [
-                f"The traffic changed at {self.since(trace)}: a fault began or ended, or the volume jumped. Changes "
+                f"The traffic changed at {self.since(trace)}: a fault or a TTL began or ended, or the volume jumped. Changes "
                 f"are chosen, ranked and projected to a month on the {len(trace) - self.start:,} requests since."
             ]
-        return (
-            [f"A month is {_MONTH_DAYS} days like the trace's last, of which at most {_MOST_DAYS} count."]
-            if self.months
-            else []
-        )
+        return [f"A month is {_MONTH_DAYS} days at the rate of the trace's last whole days."] if self.months else []
 
 
 def find_present(simulation: Simulation) -> Present:
@@ -83,19 +80,27 @@ def _last_jump(time_us: Ints) -> int:
 
 
 def _last_fault_change(simulation: Simulation) -> int:
-    """A fault is a cause of misses on a route."""
-    trace, outcomes = simulation.trace, simulation.outcomes
-    cost, lost = simulation.ledger.cost(), simulation.ledger.lost_cost(outcomes)
-    _, fault = group_rows(trace.requests.route, outcomes.cause)
-    totals, start = np.bincount(fault, lost), 0
-    for number in np.argsort(-totals, kind="stable")[: min(np.count_nonzero(totals > 0), _MOST_FAULTS)]:
-        own_lost = np.where(fault == number, lost, 0)
-        missed, since = own_lost > 0, 0
-        while step := _change(missed[since:], own_lost[since:], cost[since:]):
+    trace, cost, start = simulation.trace, simulation.ledger.cost(), 0
+    for lost in _faults(simulation):
+        missed, since = lost > 0, 0
+        while step := _change(missed[since:], lost[since:], cost[since:]):
             if not _is_in_a_lull(trace, missed, since + step):
                 start = max(start, since + step)
             since += step
     return start
+
+
+def _faults(simulation: Simulation) -> Iterator[Floats]:
+    """What each cost each request. A fault is a cause of misses on a route, or else the price of its long TTL."""
+    routes, ledger = simulation.trace.requests.route, simulation.ledger
+    for cause, lost in (
+        (simulation.outcomes.cause, ledger.lost_cost(simulation.outcomes)),
+        (routes, ledger.written_long * (ledger.rates.write_long - ledger.rates.write)),
+    ):
+        _, fault = group_rows(routes, cause)
+        totals = np.bincount(fault, lost)
+        for number in np.argsort(-totals, kind="stable")[: min(np.count_nonzero(totals > 0), _MOST_FAULTS)]:
+            yield np.where(fault == number, lost, 0)
 
 
 def _is_in_a_lull(trace: Trace, missed: Bools, start: int) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from sim.hosted.client.client import acts_on_its_own
 from sim.studies.advise import agents, wording
 from sim.studies.advise.choice import Choice, Option
 from sim.studies.advise.present import Present
@@ -17,7 +18,8 @@ LEAST_SHARE = 0.001  # of the bill, for a saving to be advised
 
 _NO_EFFECT = 1e-4
 _ALL_CONFIRMED = 20_000  # requests; in a larger trace, a sample is enough to reject a change
-_CONFIRMED_REQUESTS, _LEAST_CONFIRMED = 1_000_000, 2  # in all the replays that confirm advice, and their number
+_CONFIRMED_REQUESTS = 10_000_000  # in all the replays that confirm advice
+_CLIENT_REPLAYS = 8  # one with pings or holds takes as long as this many without
 
 
 class Line(NamedTuple):
@@ -45,29 +47,31 @@ class Pricing:
         lines = [self._line(o, search, search) for o, tried in zip(options, possible, strict=True) if tried.is_possible]
         lines = _ranked([line for line in lines if abs(line.advice.share) > _NO_EFFECT or line.worth > 0], self._least)
         if search is not self.whole:
-            most = max(_CONFIRMED_REQUESTS // requests, _LEAST_CONFIRMED)
-            lines = _ranked(self._confirmed(lines, by_choice, most), self._least)
+            lines = _ranked(self._confirmed(lines, by_choice), self._least)
         return [line._replace(advice=structs.replace(line.advice, role=_role(line, lines[0]))) for line in lines]
 
     @property
     def _least(self) -> float:
         return LEAST_SHARE * self.whole.tried([Choice()])[0].present_cost
 
-    def _confirmed(self, lines: list[Line], options: dict[Choice, Option], most: int) -> list[Line]:
-        """The best, then the best that leaves the prompts alone, then the others in turn."""
-        paying = [line for line in lines if not line.advice.reason]
-        plain = [line for line in paying if not line.advice.changes_prompt]
-        confirmed: dict[Choice, Line] = {}
-        for line in [*paying[:1], *plain[:1], *paying]:
-            still_pay = sum(not other.advice.reason for other in confirmed.values())
-            if line.choice in confirmed:
+    def _confirmed(self, lines: list[Line], options: dict[Choice, Option]) -> list[Line]:
+        """The best, the best that leaves the prompts alone, and as many others as the size of the trace allows."""
+        checked: list[Line] = []
+        budget = _CONFIRMED_REQUESTS / len(self.whole.study.trace)
+        for line in lines:
+            if line.advice.reason:
+                checked.append(line)
                 continue
-            if still_pay < most and self.whole.tried([line.choice], "Confirming")[0].is_possible:
-                confirmed[line.choice] = self._line(options[line.choice], self.whole, self.sample)
+            paying = (other.advice for other in checked if not other.advice.reason)
+            is_needed = not any(other.changes_prompt <= line.advice.changes_prompt for other in paying)
+            replays = _CLIENT_REPLAYS if any(map(acts_on_its_own, line.choice.policies())) else 1
+            if (is_needed or replays <= budget) and self.whole.tried([line.choice], "Confirming")[0].is_possible:
+                budget -= replays
+                checked.append(self._line(options[line.choice], self.whole, self.sample))
             else:
-                why = "it could not be confirmed" if still_pay < most else "others save more"
-                confirmed[line.choice] = line._replace(advice=structs.replace(line.advice, reason=why))
-        return [confirmed.get(line.choice, line) for line in lines]
+                why = "it takes too many pings to confirm" if is_needed else "others save more"
+                checked.append(line._replace(advice=structs.replace(line.advice, reason=why)))
+        return checked
 
     def _line(self, option: Option, search: Search, details: Search) -> Line:
         """The undiscounted saving, and that of each step, come from `details`."""
@@ -112,7 +116,11 @@ class Pricing:
         if worth < self._least or worth <= 0:
             if self.present.start and saving >= LEAST_SHARE * self.bill:
                 return "it would have paid only before the traffic changed"
-            return "it costs more than it saves" if worth < 0 else f"it saves under {LEAST_SHARE:.1%} of the bill"
+            return (
+                "it costs more than it saves"
+                if worth <= -self._least
+                else f"it saves under {LEAST_SHARE:.1%} of the bill"
+            )
         if held_out is not None and held_out < 0:
             return "it loses on the later traffic, which it was not chosen on"
         if gain is not None and worth + gain < 0:

@@ -1,5 +1,6 @@
 """A choice as its reader would put it: its steps, each from today's value to the new one, and what to edit."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -23,7 +24,7 @@ _LEAST_SHARE = 0.1  # of them, for a value to be named
 
 
 class Covered(NamedTuple):
-    """Some of the latest requests that a policy is for."""
+    """Some of the requests that a policy is for, as the traffic is now."""
 
     trace: Trace
     requests: Ints
@@ -97,7 +98,8 @@ def _sections(study: Study, choice: Choice, where: Choice) -> Iterator[tuple[lis
 
 
 def _covered(trace: Trace, among: Bools) -> Covered:
-    return Covered(trace, np.flatnonzero(among)[-_SAMPLE:], dialects(trace, among.astype(float)))
+    requests = np.flatnonzero(among)
+    return Covered(trace, requests[:: math.ceil(len(requests) / _SAMPLE)], dialects(trace, among.astype(float)))
 
 
 def _by_route(values: list[tuple[str, list[str]]], always: bool) -> str:
@@ -113,11 +115,6 @@ def _by_route(values: list[tuple[str, list[str]]], always: bool) -> str:
 # Today's values, and the new ones
 
 
-def _usual(values: list[str], joint: str) -> str:
-    usual = [value for value, count in Counter(values).most_common() if count >= _LEAST_SHARE * len(values)]
-    return joint.join(usual) or ("various" if values else "none")
-
-
 def _ttls(covered: Covered) -> list[Duration]:
     trace, ttls = covered.trace, []
     for request in covered.requests.tolist():
@@ -128,7 +125,10 @@ def _ttls(covered: Covered) -> list[Duration]:
 
 
 def _ttl_today(covered: Covered) -> str:
-    return _usual(list(map(str, _ttls(covered))), " and ")
+    ttls = Counter(_ttls(covered))
+    if len(ttls) < 2:
+        return str(next(iter(ttls), "none"))
+    return " and ".join(f"{ttl} ({count / ttls.total():.0%})" for ttl, count in ttls.most_common())
 
 
 def _new_ttl(policy: Policy, covered: Covered) -> str:
@@ -147,7 +147,8 @@ def _markers_today(covered: Covered) -> str:
         named = {place.depth_in(trace.tree, tip): place for place in (TURN, TOOLS, SYSTEM, LAST)}
         places = [str(named.get(depth, "another block")) for depth, _ in trace.markers_of(request)]
         placed.append(",".join(dict.fromkeys(places)) or "none")
-    return _usual(placed, " or ")
+    usual = [places for places, count in Counter(placed).most_common() if count >= _LEAST_SHARE * len(placed)]
+    return " or ".join(usual) or "various"
 
 
 def _new_pings(policy: Policy, covered: Covered) -> str:
@@ -183,7 +184,7 @@ KINDS = (
     Kind("Pings", ("keep_alive", "ping"), _as("none"), _new_pings, "keep-alive pings", _TTLS),
     Kind("Bursts", ("hold_bursts",), _as("sent at once"), _as("held for the first response"), "holding bursts"),
     Kind("Warm-up calls", ("prewarm",), _as("none"), _as("one for a lapsed head"), "pre-warming"),
-    Kind("Batch order", ("batch",), _as("as logged"), _value_of("batch", "by prefix, within {}"), "ordering batches"),
+    # Kind("Batch order", ("batch",), _as("as logged"), _value_of("batch", "by prefix, within {}"), "ordering batches"),
     Kind(
         "Compaction", ("compact_at",), _largest_prompt, _value_of("compact_at", "at {:,} tokens"), "compacting earlier"
     ),
