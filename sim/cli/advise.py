@@ -16,6 +16,7 @@ def advise(
     save: Annotated[
         Path | None, Option(metavar="FILE", help="Write the recommended settings, for --config or a live client.")
     ] = None,
+    show_text: Annotated[bool, Option("--show-text", help="Quote a few words of each block in the example.")] = False,
     as_json: Json = False,
     report: Report = None,
     model: ModelName = None,
@@ -39,7 +40,7 @@ def advise(
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules)
     check_outputs(report=report, out=save, traces=traces, settings=[config], scenario=scenario)
     with progress_bar() as progress:
-        result = sim.advise(traces, scenario, listed(itpm), scheduler, progress)
+        result = sim.advise(traces, scenario, listed(itpm), scheduler, progress, show_text)
     if save:
         result.save(save)
     if report:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from sim.report.chart import FAINT, INK, Chart, Guide, Spec, axis, bars, guide_lines
@@ -12,8 +13,9 @@ from sim.report.views.explain import headline
 
 if TYPE_CHECKING:
     from sim.studies.advise import Advice, AdviceSummary
-    from sim.studies.advise.summary import Step
     from sim.studies.advise.series import AdviseSeries
+    from sim.studies.advise.summary import Step
+    from sim.studies.apply.preview import BeforeAndAfter
     from sim.studies.explain.findings import Finding
 
 
@@ -28,7 +30,7 @@ def page(summary: AdviceSummary) -> Page:
         now = f", as the traffic has been since {summary.changed_at}" if summary.changed_at else ""
         answer = [f"No change that was tried lowers the {dollars(bill)} bill{now}."]
     outside = [finding for finding in summary.not_replayed if finding.evidence or finding.cause == "unexplained"]
-    best_saving = summary.advice[0].saving if summary.advice else 0
+    best_saving = max((advice.saving for advice in summary.advice), default=0)
     if larger := [finding for finding in outside if (finding.cost_at_most or finding.cost) > best_saving]:
         answer.insert(0, f"Look first at what no replay can try: {headline(larger[0])}, {_costing(larger[0], bill)}.")
         answer.insert(1, larger[0].fix)
@@ -38,6 +40,9 @@ def page(summary: AdviceSummary) -> Page:
     if summary.agents:
         answer.append("On a subscription nothing is billed by the token, and these dollars are list-price equivalents.")
     items: list[Table | Item] = [_advice_item(number, summary) for number in range(1, len(summary.advice) + 1)]
+    if summary.example:
+        own = next(number for number, advice in enumerate(summary.advice, 1) if not advice.agent)
+        items.insert(own, _example_table(summary.example))
     tables = [_not_advised_table(summary), _break_even_table(summary), _peak_minutes_table(summary)]
     return Page(answer, [*items, *tables], summary.assumptions, figures)
 
@@ -114,6 +119,11 @@ def _advice_item(number: int, summary: AdviceSummary) -> Item:
         ("Replay", set_options(advice.set)),
     ]
     return Item(f"{number}. {advice.title} ({role})", lines)
+
+
+def _example_table(example: BeforeAndAfter) -> Table:
+    rows = [[before, after] for before, after in zip_longest(example.before, example.after, fillvalue="")]
+    return Table([f"Request {example.request}, before", "after"], rows, text_columns=(0, 1))
 
 
 def _not_advised_table(summary: AdviceSummary) -> Table:

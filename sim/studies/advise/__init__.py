@@ -10,16 +10,20 @@ from sim.columns import distinct
 from sim.errors import InputError, shown
 from sim.files import PathLike
 from sim.hosted.what_if import simulate
+from sim.policy import Policy
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.studies.advise import economics
-from sim.studies.advise.agents import CONTROLS
+from sim.studies.advise.agents import CONTROLS, fix_for
 from sim.studies.advise.audience import advise_audience
+from sim.studies.advise.choice import Choice
 from sim.studies.advise.floor import describe_floor, floor
 from sim.studies.advise.options import drift_fixes
 from sim.studies.advise.present import find_present
 from sim.studies.advise.saving import save_policies
+from sim.studies.advise.study import Study
 from sim.studies.advise.summary import Advice, AdviceSummary, Figures, Floor
+from sim.studies.apply.preview import BeforeAndAfter, before_and_after
 from sim.studies.explain.findings import Finding, find
 from sim.studies.run.hosted import HostedRun, summarise
 from sim.studies.run.sharing import Sharing
@@ -48,8 +52,12 @@ def advise(
     input_limits: Iterable[str] = (),
     scheduler: str | None = None,
     progress: Progress = silent,
+    show_text: bool = False,
 ) -> Advised:
-    """`input_limits` are tokens a minute, as `400k` or `MODEL=400k`. Raises InputError."""
+    """`input_limits` are tokens a minute, as `400k` or `MODEL=400k`. Raises InputError.
+
+    With `show_text`, the example quotes a few words of each block.
+    """
     trace, scenario = on_api(traffic, scenario, progress, scheduler)
     agents, unknown_rules = _audiences(trace)
     limits = economics.parse_limits(list(input_limits), {model.canonical for model in trace.models_in_use().values()})
@@ -75,8 +83,9 @@ def advise(
         agents=[CONTROLS[agent].name for agent in agents if agent],
         changed_at=present.since(trace),
         advice=[line for line in lines if not line.reason],
+        example=_example(study, lead.choice, show_text) if study and lead and not lead.advice.agent else None,
         not_advised=[line for line in lines if line.reason],
-        not_replayed=[structs.replace(each, old=None, new=None) for each in found.ranked if _is_left(each, lines)],
+        not_replayed=[_for_its_reader(each, trace) for each in found.ranked if _is_left(each, lines)],
         break_even=economics.break_evens(baseline, sharing),
         peak_minutes=economics.peak_minutes(limits, baseline, best),
         assumptions=[
@@ -99,6 +108,19 @@ def _audiences(trace: Trace) -> tuple[list[Agent], str]:
             "If you know the rules, give them with --rules"
         )
     return list(map(Agent, distinct(trace.requests.agent[~trace.by_rules(lambda rules: rules.is_assumed)]))), unknown
+
+
+def _example(study: Study, choice: Choice, show_text: bool) -> BeforeAndAfter | None:
+    edits = choice.only(["arrange", "normalize", "keep", "markers", "ttl", "long_markers"])
+    if study.trace.requests.inferred.all() or edits == choice.only(["ttl"]):
+        return None
+    route = edits.routes[0][0] if edits.routes and edits.everywhere == Policy() else None
+    return before_and_after(study.trace, study.simulate(edits).trace, show_text, route)
+
+
+def _for_its_reader(finding: Finding, trace: Trace) -> Finding:
+    agent = Agent(trace.requests.agent[finding.examples[0]] if finding.examples else 0)
+    return structs.replace(finding, fix=fix_for(agent, finding), old=None, new=None)
 
 
 def _is_left(finding: Finding, lines: list[Advice]) -> bool:

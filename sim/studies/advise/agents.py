@@ -14,6 +14,7 @@ from sim.prompt.request import NO_ROUTE
 from sim.studies.advise.choice import Choice, Option
 from sim.studies.advise.search import Search
 from sim.studies.advise.study import Study
+from sim.studies.explain.findings import Finding
 from sim.trace.agents import MAIN, SUBAGENT, Agent
 from sim.trace.trace import Trace
 from sim.units import Count, Duration
@@ -30,16 +31,25 @@ class Controls(NamedTuple):
     sets_ttl: bool = False
     window: str | None = None  # the setting for compacting earlier, with a {} for its tokens
     reserve: int = 0  # it compacts this many tokens short of that
+    logs_bodies: str = "send its calls through a proxy that logs bodies"
 
 
 CONTROLS = {
     # Public transcripts with a window of 200,000 tokens compact at 167,000.
-    Agent.CLAUDE_CODE: Controls("Claude Code", "/compact", True, "CLAUDE_CODE_AUTO_COMPACT_WINDOW={}", 33_000),
+    Agent.CLAUDE_CODE: Controls(
+        "Claude Code",
+        "/compact",
+        sets_ttl=True,
+        window="CLAUDE_CODE_AUTO_COMPACT_WINDOW={}",
+        reserve=33_000,
+        logs_bodies="turn its telemetry on with OTEL_LOG_RAW_API_BODIES=file:DIR",
+    ),
     Agent.CODEX: Controls("Codex", "/compact", window="model_auto_compact_token_limit = {} in ~/.codex/config.toml"),
     Agent.GEMINI_CLI: Controls("Gemini CLI", "/compress"),
     Agent.OPENCODE: Controls("OpenCode", "/compact"),
-    Agent.PI: Controls("pi", "/compact", True),
+    Agent.PI: Controls("pi", "/compact", sets_ttl=True),
 }
+_OUTSIDE_THE_AGENT = ("attribution", "upstream", "markers_dropped", "ttl_dropped", "never_cached")  # kinds of finding
 _HABITS = {
     KeepModel(): "Choose the model when a session begins, and do not change it until you start another.",
     KeepParameters(): "Choose the effort and thinking level when a session begins, and do not change them in it.",
@@ -87,6 +97,15 @@ def assumptions(agent: Agent, choice: Choice) -> list[str]:
     if any(policy.compact_before for policy in policies):
         sentences.append("You know of each such break beforehand, and compact only the sessions that you return to.")
     return sentences
+
+
+def fix_for(agent: Agent, finding: Finding) -> str:
+    """What its user can do about a finding that no replay tries."""
+    if not agent or finding.kind in _OUTSIDE_THE_AGENT:
+        return finding.fix
+    habits = "Within a session, keep the model, the effort and the tools (MCP servers and plugins) as they are."
+    is_unseen = finding.kind in ("unexplained", "reported")
+    return f"{habits} To see what changed, {CONTROLS[agent].logs_bodies}." if is_unseen else habits
 
 
 def _families(agent: Agent, study: Study) -> dict[str, tuple[str | None, list[Choice]]]:

@@ -34,6 +34,16 @@ class Choice(NamedTuple):
     def only(self, keys: Iterable[str]) -> "Choice":
         return self.mapped(lambda policy: Policy(**{key: getattr(policy, key) for key in keys}))
 
+    def tidied(self) -> "Choice":
+        """The same, with nothing set on a route that is set everywhere."""
+        routes = []
+        for name, policy in self.routes:
+            for key in policy.settings():
+                if self.everywhere | (without := structs.replace(policy, **{key: None})) == self.on(name):
+                    policy = without
+            routes += [(name, policy)] if policy != Policy() else []
+        return self._replace(routes=tuple(routes))
+
     @property
     def changes_prompt(self) -> bool:
         """Whether the model would see other text, or the same text in another order."""
@@ -65,8 +75,3 @@ class Option(NamedTuple):
     title: str | None  # None to be named after its steps
     choice: Choice
     fixes: tuple[str, ...] = ()  # kinds of finding
-
-
-def can_be_set(route: str) -> bool:
-    """Whether the name survives being written in --set."""
-    return route.isprintable() and route == route.strip(" \"'") and "=" not in route

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from sim.columns import Floats, Ints, group_rows
 from sim.hosted.billing import Rates
+from sim.hosted.client.words import why_refused
 from sim.policy import Policy
 from sim.prompt.dialect import Dialect
 from sim.prompt.edits import Keeps
@@ -33,14 +34,13 @@ class Moves:
     def __init__(self, trace: Trace, weight: Floats, rates: Rates, keeps: Keeps) -> None:
         """For the requests that have a weight. `keeps` are the edits that drift calls for."""
         rows, self._keeps = trace.requests, keeps
-        marking = [dialect for dialect in dialects(trace, weight) if dialect.has_markers]
+        self._marking = marking = [dialect for dialect in dialects(trace, weight) if dialect.has_markers]
         self._rules = marking[0].rules if marking else None
         has_markers = trace.by_rules(lambda rules: rules.mechanism == "markers") & (weight > 0)
         movable = np.flatnonzero(has_markers & (trace.tree.block_tokens(rows.tip) == 0))
         movable = movable[:: math.ceil(len(movable) / _SAMPLE) or 1]
         self._tree, self._tips, self._depths = trace.tree, rows.tip[movable], dict[Place, float]()
         self._places = _useful_places(trace, movable) if len(movable) else []
-        self._most_markers = min((dialect.rules.max_markers for dialect in marking), default=0)
         self._logged_markers = int(rows.marker_count[has_markers].max(initial=0))
         # More pings in one gap than this cost more than the write that they would save.
         most_pings = float(np.max(rates.tariffs["write_long"] / rates.tariffs["read"].clip(1e-15)))
@@ -74,7 +74,8 @@ class Moves:
         else:
             sets = [{place} for place in self._places] + [{place, LAST} for place in self._places if place != LAST]
         in_order = [Places(sorted(places, key=lambda place: (self._depth(place), str(place)))) for places in sets]
-        return [policy | Policy(markers=places) for places in in_order if 0 < len(places) <= self._most_markers]
+        placed = [Policy(markers=places) for places in in_order if places]
+        return [policy | new for new in placed if not any(why_refused(new, dialect) for dialect in self._marking)]
 
     def fresh_starts(self, holds: bool) -> list[list[Policy]]:
         """The usual placements, for each way to keep entries alive. Markers alone can lose where both together pay."""

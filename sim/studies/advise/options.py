@@ -43,7 +43,7 @@ def prompt_edits(
 ) -> list[Option]:
     """The fixes and the changes of structure. The study reads the log again for each, as far as its size allows."""
     proposed = [
-        Option(proposal.name, proposal.title, Choice(proposal.everywhere, proposal.routes))
+        Option(proposal.name, proposal.title, Choice(proposal.everywhere, proposal.routes), proposal.kinds)
         for proposal in propose(baseline, progress)
     ]
     normalize = Normalizations.union(*(fix.choice.everywhere.normalize for fix in fixes))

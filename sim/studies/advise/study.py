@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from sim.columns import Bools, Floats, Ints, distinct, group_rows
-from sim.errors import InputError
 from sim.figures import Seconds
 from sim.hosted.audit import Audit
 from sim.hosted.client.pings import TooManyPingsError
@@ -17,8 +16,9 @@ from sim.policy import Policy
 from sim.progress import Progress
 from sim.scenario import Scenario
 from sim.studies.advise import sampling
-from sim.studies.advise.choice import Choice, can_be_set
-from sim.trace.load import read_trace
+from sim.studies.advise.choice import Choice
+from sim.studies.structure import can_be_set
+from sim.trace.as_logged import read_again
 from sim.trace.trace import Trace
 
 TUNING, HELD_OUT, PAST = _PARTS = range(3)  # the first two make up the traffic as it is now
@@ -93,7 +93,7 @@ class Study:
     def scoped(self, choice: Choice) -> Choice:
         """The same for the reader's requests, and nothing for the others' where routes can tell them apart."""
         if self.scope is None:
-            return choice
+            return choice if self.scenario.routes else choice.tidied()
         routes = ((name, choice.on(name)) for name in self.scope)
         return Choice(Policy(), tuple(route for route in routes if route[1] != Policy()), choice.undiscounted)
 
@@ -108,11 +108,7 @@ class Study:
 
     def read(self, choice: Choice, progress: Progress, scheduler: str | None) -> None:
         """Read the log again, with the choice's edits of text. Raises InputError."""
-        trace = self.trace
-        edited = read_trace(trace.files, self.scenario_for(choice), progress, scheduler, trace.file_sizes)
-        if len(edited) != len(trace):
-            raise InputError("the log changed while it was being read; advise on a copy of it")
-        self.traces[self.reading_for(choice)] = edited
+        self.traces[self.reading_for(choice)] = read_again(self.trace, self.scenario_for(choice), progress, scheduler)
 
     def simulate(self, choice: Choice) -> Simulation:
         """The log must have been read for it."""

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from sim.figures import Seconds
 from sim.studies.advise.economics import BreakEven, PeakMinute
+from sim.studies.apply.preview import BeforeAndAfter
 from sim.studies.explain.findings import Finding
 from sim.studies.run.hosted import Basis
 
@@ -63,6 +64,7 @@ class AdviceSummary(Struct, kw_only=True):
     agents: list[str]  # that built some of the requests
     changed_at: str | None  # since when the traffic has been as it is now
     advice: list[Advice]
+    example: BeforeAndAfter | None  # of a request, under the recommendation
     not_advised: list[Advice]
     not_replayed: list[Finding]
     break_even: list[BreakEven]

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from sim.columns import Bools, Ints, distinct
-from sim.hosted.client.pings import ping_interval_us
-from sim.hosted.client.words import describe
+from sim.hosted.client.pings import interval_us
+from sim.hosted.client.words import describe, why_refused
 from sim.policy import Policy
 from sim.prompt.dialect import Dialect
 from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN
@@ -75,12 +76,20 @@ def instructions(study: Study, choice: Choice) -> list[str]:
     """What to change in the application, in the words of each API that it calls."""
     sentences = []
     for routes, policy, covered in _sections(study, choice, choice):
-        said = (sentence for dialect in covered.dialects for sentence in describe(policy, dialect))
+        route = covered.trace.route_name(covered.trace.requests.route[covered.requests[0]])
+        policy |= Policy(batch=(study.scenario.client | study.scenario.routes.get(route, Policy())).batch)
+        said = (sentence for dialect in covered.dialects for sentence in describe(_allowed(policy, dialect), dialect))
         if routes:
             sentences.append(f"On {some(routes)}: {' '.join(dict.fromkeys(said))}")
         else:
             sentences += dict.fromkeys(said)
     return sentences
+
+
+def _allowed(policy: Policy, dialect: Dialect) -> Policy:
+    """Without the steps that this API refuses, which another on the same route takes."""
+    refused = [kind.keys for kind in KINDS if why_refused(Choice(policy).only(kind.keys).everywhere, dialect)]
+    return structs.replace(policy, **{key: None for keys in refused for key in keys})
 
 
 def _sections(study: Study, choice: Choice, where: Choice) -> Iterator[tuple[list[str], Policy, Covered]]:
@@ -158,7 +167,7 @@ def _new_pings(policy: Policy, covered: Covered) -> str:
     ttls = [policy.ttl] if policy.ttl else sorted(set(_ttls(covered))) or [rules.ttl]
     if policy.long_markers is not None:
         ttls = [rules.longest_ttl if policy.long_markers and policy.ping == "head" else rules.ttl]
-    every = " or ".join("{:.0f}m{:02.0f}s".format(*divmod(ping_interval_us(ttl.micros) / MICROS, 60)) for ttl in ttls)
+    every = " or ".join("{:.0f}m{:02.0f}s".format(*divmod(interval_us(ttl.micros) / MICROS, 60)) for ttl in ttls)
     return f"every {every}, for up to {policy.keep_alive} after the last use"
 
 
@@ -184,7 +193,7 @@ KINDS = (
     Kind("Pings", ("keep_alive", "ping"), _as("none"), _new_pings, "keep-alive pings", _TTLS),
     Kind("Bursts", ("hold_bursts",), _as("sent at once"), _as("held for the first response"), "holding bursts"),
     Kind("Warm-up calls", ("prewarm",), _as("none"), _as("one for a lapsed head"), "pre-warming"),
-    # Kind("Batch order", ("batch",), _as("as logged"), _value_of("batch", "by prefix, within {}"), "ordering batches"),
+    Kind("Batches", ("order_batch",), _as("as logged"), _as("sorted by prefix"), "ordering batches"),
     Kind(
         "Compaction", ("compact_at",), _largest_prompt, _value_of("compact_at", "at {:,} tokens"), "compacting earlier"
     ),
