@@ -253,3 +253,24 @@ APPS = {
     two_routes_with_a_fault_each: "volatile_first",
     stamp_and_question_ahead_of_shuffled_documents: "id",
 }
+
+
+def key_for_each_request(mended):
+    for n in range(20):
+        messages = [said("system", lines("rules", 200)), said("user", words(n, 30))]
+        yield logged(10 * n, model=GPT, messages=messages, prompt_cache_key="one" if mended else f"request {n}")
+
+
+def tools_for_each_user(mended):
+    for n in range(20):
+        tools = [tool("search"), tool("read"), *(tool(f"plugin{n}x{k}") for k in range(2 - 2 * mended))]
+        yield logged(
+            10 * n, tools=tools, system=[block(lines("rules", 200), True)], messages=[user(block(words(n, 30)))]
+        )
+
+
+def documents_in_turn(mended):
+    """A job that asks one question of every document, and then the next question."""
+    pairs = [(document, question) for question in range(4) for document in range(10)]
+    for n, (document, question) in enumerate(sorted(pairs) if mended else pairs):
+        yield logged(60 * n, messages=[user(block(lines(document, 150), True), block(words(question, 20)))])

@@ -53,7 +53,7 @@ def explain(
     simulation = simulate(trace, scenario, progress, scheduler)
     run, sharing = summarise(simulation), Sharing(simulation.trace)
     found = find(simulation, sharing, progress)
-    ranked = with_structure(found.ranked, found.vague, simulation, progress)
+    ranked = with_structure(found.ranked, simulation, progress)
     versions, timeline = head_versions(simulation, sharing)
     notes = []
     if trace.requests.inferred.any():

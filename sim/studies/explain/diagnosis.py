@@ -25,7 +25,6 @@ class Diagnosis(Struct, frozen=True):
     old: str | None = None  # prompt text
     new: str | None = None
     common_end: int | None = None
-    varying: int = 0  # characters, in the longer of the two
     was_newest: bool = False  # the block was in the newest message, and now has a reply after it
 
 
@@ -108,7 +107,7 @@ def _with_text(found: Diagnosis, old: BlockText, new: BlockText) -> Diagnosis:
         return Diagnosis(found.kind, place)
     if old.label.endswith("thinking") and not new.label.endswith("thinking"):
         return Diagnosis("thinking", old.path)
-    kind, path, character, before, after, common_end, varying = difference(old, new)
+    kind, path, character, before, after, common_end = difference(old, new)
     if all(text.path.startswith("tools") and text.label != "tool text" for text in (old, new)):
         before_name, after_name = (str(msgspec.json.decode(text.content).get("name")) for text in (old, new))
         if before_name != after_name:
@@ -118,7 +117,7 @@ def _with_text(found: Diagnosis, old: BlockText, new: BlockText) -> Diagnosis:
         return Diagnosis(found.kind, old.path if found.kind == "reminder" else new.path, None, before, after)
     if kind in ("edit", "id") and (cut := _kind_of_cut(found, old, new)):
         return Diagnosis(cut, new.path, None, before, after)
-    return Diagnosis(kind, path, character, before, after, common_end, varying)
+    return Diagnosis(kind, path, character, before, after, common_end)
 
 
 def _kind_of_cut(found: Diagnosis, old: BlockText, new: BlockText) -> str | None:

@@ -20,7 +20,6 @@ class Difference(NamedTuple):
     old: str  # the text around it
     new: str
     common_end: int | None = None  # the characters that two texts end with alike
-    varying: int = 0  # and those that differ, in the longer
 
 
 def difference(old: BlockText, new: BlockText) -> Difference:
@@ -58,8 +57,7 @@ def _in_text(path: str, old: str, new: str) -> Difference:
     at = _common(old, new)
     kind, at = _kind_of_change(old, new, at)
     before, after = (text[max(at - 30, 0) : at + 50] for text in (old, new))
-    common_end = _common(old[at:][::-1], new[at:][::-1])
-    return Difference(kind, path, at, before, after, common_end, max(len(old), len(new)) - at - common_end)
+    return Difference(kind, path, at, before, after, _common(old[at:][::-1], new[at:][::-1]))
 
 
 def _kind_of_change(old: str, new: str, at: int) -> tuple[str, int]:

@@ -23,7 +23,6 @@ from sim.units import counted
 
 LEAST_SHARE = 0.002  # of the bill, for a finding
 _LEAST_BOUND = 0.05  # and for one whose cost can only be bounded
-_LONGEST_VALUE = 60  # characters. More is a passage, and not a value in a template
 
 _FIRST_CHANGE = Cause.MODEL_CHANGED  # this cause and those after it are drift
 
@@ -53,7 +52,6 @@ class Finding(Struct, kw_only=True, omit_defaults=True):
 class Findings:
     ranked: list[Finding]
     edits: list[Edit | None]  # for each of those, the one that its `set` names
-    vague: list[Finding]  # those that say only that a passage of text changes
     unavoidable_cost: float  # of misses after a gap that no TTL spans
     small_cost: float  # of roots below LEAST_SHARE
     causes: set[str]  # of every root, however small
@@ -82,15 +80,14 @@ def find(simulation: Simulation, sharing: Sharing, progress: Progress) -> Findin
     clues = find_clues(simulation, sharing, missed)
     for clue in clues:
         finding = finding_of(simulation, Root(clue.cause, clue.kind, clue.requests, []), cost[clue.requests], bill)
+        arranging = REMEDIES[clue.kind].arrange if trace.files_with_bodies else None
+        finding = structs.replace(finding, set=[f"client.arrange={arranging}"] if arranging else None)
         found.append((structs.replace(finding, evidence=clue.evidence, place=clue.place), None))
         missed[clue.requests] = False
     found += [(finding, None) for finding in _never_cached(simulation, bill)]
-    vague = []
     for root in _roots(simulation, missed, progress):
         finding = finding_of(simulation, root, cost[root.requests], bill)
         found.append(_placed(finding, root, cost[root.requests], simulation) if root.diagnoses else (finding, None))
-        if root.kind == "edit" and not 0 < max(diagnosis.varying for diagnosis in root.diagnoses) <= _LONGEST_VALUE:
-            vague.append(found[-1][0])
     found.sort(key=lambda pair: (-pair[0].cost, -pair[0].tokens))
     faults = {"rejected", "never_cached", *(clue.kind for clue in clues if clue.is_fault)}
     ranked = [(finding, edit) for finding, edit in found if finding.share >= LEAST_SHARE or finding.kind in faults]
@@ -100,7 +97,6 @@ def find(simulation: Simulation, sharing: Sharing, progress: Progress) -> Findin
     return Findings(
         ranked=findings,
         edits=[edit for _, edit in ranked],
-        vague=vague,
         unavoidable_cost=float(cost[unavoidable].sum()),
         small_cost=sum(finding.cost for finding, _ in found if finding not in findings),
         causes={finding.cause for finding, _ in found} | also_seen,

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from sim.prompt.dialect import Dialect
+from sim.prompt.edits.arrange.cache_key import SetCacheKey
 from sim.prompt.edits.arrange.defer import can_defer
 from sim.prompt.edits.arrange.freeze import REMINDERS, RESULTS, Freeze
 from sim.prompt.edits.edit import Edit
@@ -55,7 +56,9 @@ _CLUES = {
         "Send one prompt_cache_key for each conversation or shared prefix, at up to about 15 requests a minute each.",
     ),
     "cache_key_changes": Remedy(
-        "The cache key changes", "Send the same prompt_cache_key with the requests that share a prefix."
+        "The cache key changes",
+        "Send the same prompt_cache_key with the requests that share a prefix.",
+        arrange=SetCacheKey(),
     ),
     "attribution": Remedy(
         "A proxy keeps Claude Code's attribution block, which changes on every call",

@@ -20,10 +20,8 @@ from sim.studies.structure.plans import Plan
 from sim.trace.as_logged import read_again
 
 
-def with_structure(
-    findings: list[Finding], vague: list[Finding], simulation: Simulation, progress: Progress
-) -> list[Finding]:
-    """Dearest first. Those that are `vague` say only that some text changed, and get a better name if there is one."""
+def with_structure(findings: list[Finding], simulation: Simulation, progress: Progress) -> list[Finding]:
+    """Dearest first. One that says only that some text changed gets a better name, if there is one."""
     plans = [plan for plan in learn(simulation, progress).best if proposal_of("", [plan], simulation).settings()]
     if not plans:
         return findings
@@ -36,17 +34,17 @@ def with_structure(
         is_own = np.isin(simulation.trace.requests.route, plan.routes)
         if savings[is_own].sum() > LEAST_SHARE * simulation.ledger.cost().sum():
             settings = proposal_of("", [plan], simulation).settings()
-            named = [_named(finding, finding in vague, plan, settings, simulation) for finding in findings]
+            named = [_named(finding, plan, settings, simulation) for finding in findings]
             findings = named if named != findings else findings + _unseen(plan, is_own, settings, simulation, mended)
     return sorted(findings, key=lambda finding: (-finding.cost, -finding.tokens))
 
 
-def _named(finding: Finding, is_vague: bool, plan: Plan, settings: list[str], simulation: Simulation) -> Finding:
+def _named(finding: Finding, plan: Plan, settings: list[str], simulation: Simulation) -> Finding:
     trace, kind = simulation.trace, plan.fault.kind
     if finding.evidence or finding.routes[0] not in map(trace.route_name, plan.routes):
         return finding
     is_same_part = finding.cause == _cause(plan).name.lower() or kind == "side_call"
-    if is_vague and is_same_part and kind != "below_minimum":
+    if finding.kind == "edit" and is_same_part and kind != "below_minimum":
         fix = fix_of(kind, trace.dialect_of(finding.examples[0]))
         finding = structs.replace(finding, kind=kind, title=REMEDIES[kind].title, fix=fix)
     return structs.replace(finding, set=settings) if finding.kind == kind else finding

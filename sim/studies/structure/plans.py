@@ -22,6 +22,7 @@ from sim.studies.structure.steps import LEAST_GAIN, Step, edits_of, holders_of
 _LEAST_REQUESTS = 3
 _LEAST_GAIN = 0.02  # of a plan, over the best markers alone
 _WORTH_REMEMBERING = 0.05  # the gain for which an edit that remembers is preferred to one that need not
+_MOST_SIDE_CALLS = 0.7  # of the requests
 _BATCH_PERCENTS = (25, 50, 100)
 _FREEZES = {RESULTS: "results_cut", REMINDERS: "reminder"}
 
@@ -73,7 +74,8 @@ def _groups(sample: Sample) -> list[tuple[Sample, list[Step]]]:
     together = {s.route for s in shared if any(id(blocks) in heads for blocks in s.outline.head.values())}
     groups = []
     own = [sampled for sampled in sample if sampled.route in together]
-    if own and ideal_cost(edited(own, [Share()])) < (1 - LEAST_GAIN) * ideal_cost(own):
+    are_few = len(sides) <= _MOST_SIDE_CALLS * len(own)  # else it is the conversation's own prompt that changes
+    if own and are_few and ideal_cost(edited(own, [Share()])) < (1 - LEAST_GAIN) * ideal_cost(own):
         groups.append((own, [Step("side_call", "system", (Share(),))]))
     else:
         together = set()

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 from xxhash import xxh3_64_intdigest
 
-from sim._core import BLOCK, Flag, Kind, Marking, Tier, estimate_tokens, pack_block
+from sim._core import BLOCK, Flag, Kind, Marking, Tier, estimate_tokens, pack_block, sketch
 from sim.prompt.blocks import Blocks
 from sim.prompt.dialect import Api
 from sim.prompt.drafts import Block
@@ -57,6 +57,12 @@ def size_of(blocks: Sequence[Block]) -> int:
         else len(block.text) or len(msgspec.json.encode(block.json))
         for block in blocks
     )
+
+
+def sketch_of(block: Block) -> int:
+    if isinstance(block, SizedBlock) and block.records:
+        return int(np.frombuffer(block.records, BLOCK)["sketch"][0])
+    return sketch(block.text.encode())
 
 
 class Turn(NamedTuple):

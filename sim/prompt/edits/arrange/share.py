@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from sim._core import sketch
 from sim.columns import UNKNOWN
 from sim.prompt.dialect import Dialect
 from sim.prompt.drafts import Block
 from sim.prompt.drafts.draft import SYSTEM, TOOLS
 from sim.prompt.edits.arrange.arranging import Arranging
-from sim.prompt.edits.arrange.hashed import size_of
+from sim.prompt.edits.arrange.hashed import size_of, sketch_of
 from sim.prompt.edits.arrange.outline import Arranger, Outline
 from sim.prompt.edits.memory import Memory
 
@@ -95,15 +94,15 @@ def _histories(outline: Outline) -> list[int]:
 
 def _is_side_call(own: _Head, head: _Head) -> bool:
     """Not if it needs a tool that the head lacks, or if its system prompt is a newer version of the head's."""
-    theirs = _keys(head.system)
-    is_revised = any(
-        _are_alike(block, other) for block in own.system if block.key not in theirs for other in head.system
-    )
+    added = [block for block in own.system if block.key not in _keys(head.system)]
+    dropped = [block for block in head.system if block.key not in _keys(own.system)]
+    is_mostly_kept = bool(added and dropped) and 2 * size_of(dropped) < size_of(head.system)
+    is_revised = is_mostly_kept or any(_are_alike(new, old) for new in added for old in dropped)
     return not is_revised and set(_keys(own.tools)) <= set(_keys(head.tools))
 
 
 def _are_alike(block: Block, other: Block) -> bool:
-    ours, theirs = (sketch(text.encode()).to_bytes(8) for text in (block.text, other.text))
+    ours, theirs = (sketch_of(each).to_bytes(8) for each in (block, other))
     return any(ours) and sum(a == b for a, b in zip(ours, theirs, strict=True)) >= len(ours) // 2
 
 
