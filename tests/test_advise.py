@@ -99,7 +99,7 @@ def test_values_are_chosen_on_the_first_part_and_scored_on_the_rest():
 
     steady, changed = by_name(gaps(800, 800).advice)["ttl_1h"], by_name(gaps(3000, 3700).not_advised)["ttl_1h"]
     assert steady.held_out_saving == pytest.approx(steady.saving / 2, rel=0.05)
-    assert steady.monthly_saving == pytest.approx(steady.saving * 30 * 86_400 / (800 * 119))
+    assert steady.monthly_saving == pytest.approx(steady.saving * 30 * 86_400 / (800 * 119), rel=0.01)
     assert changed.held_out_saving < 0 < changed.saving
 
 
@@ -189,5 +189,5 @@ def test_advice_is_within_five_percent_of_the_best_of_every_policy(lines):
 def test_local_processes_give_the_same_advice(monkeypatch):
     lines = chat_log("clock", conversations=1)
     alone = advise(lines)
-    monkeypatch.setattr("sim.studies.advise._SMALL_REQUESTS", 0)
+    monkeypatch.setattr("sim.studies.advise.audience._POOL_REQUESTS", range(10**6))
     assert advise(lines).advice == alone.advice

@@ -51,7 +51,8 @@ def compacted(trace: Trace, scenario: Scenario, outcomes: Outcomes, policies: Po
 
     def without(dropped: Ints, tokens: Ints) -> Ints:
         """Of a prefix. The stretch is taken to begin where the conversation's first prompt ended."""
-        return tokens - (tokens - rows.prompt_tokens[plan.opening]).clip(0, dropped)
+        shorter: Ints = tokens - (tokens - rows.prompt_tokens[plan.opening]).clip(0, dropped)
+        return shorter
 
     prompt, cached = rows.prompt_tokens - plan.dropped, without(plan.dropped, outcomes.cached())
     cached = np.minimum(cached, prompt)

@@ -58,4 +58,4 @@ def _without_sessions(columns: dict[str, NDArray[Any]]) -> Ints:
     has_none, calls = session == UNKNOWN, np.bincount(session[session != UNKNOWN], minlength=1)
     if np.count_nonzero(calls == 1) >= _LEAST_ALONE * np.count_nonzero(calls):
         has_none |= (calls == 1)[session]
-    return rows[has_none]
+    return np.compress(has_none, rows)

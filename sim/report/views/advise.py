@@ -79,13 +79,19 @@ def _recommendation(summary: AdviceSummary) -> list[str]:
 
 
 def _is_plural(advice: Advice) -> bool:
-    return advice.name == "keep_alive" or " and " in advice.title
+    return advice.name == "keep_alive" or (
+        len(advice.steps) > 1 and advice.name.startswith("comb") and "(" not in advice.title
+    )
+
+
+def _loses(step: Step, bill: float) -> bool:
+    return step.saving_alone is not None and step.saving_alone < -0.001 * bill
 
 
 def _step(step: Step, bill: float) -> str:
-    loses = step.saving_alone is not None and step.saving_alone < -0.001 * bill
-    alone = f" On its own this loses {dollars(-(step.saving_alone or 0), bill)}." if loses else ""
-    return f"{step.title}. Today: {step.today}. New: {step.new}.{alone}"
+    values = f" Today: {step.today}. New: {step.new}." if step.today else ""
+    alone = f" On its own this loses {dollars(-(step.saving_alone or 0), bill)}." if _loses(step, bill) else ""
+    return f"{step.title}.{values}{alone}"
 
 
 def _advice_item(number: int, summary: AdviceSummary) -> Item:
@@ -103,7 +109,7 @@ def _advice_item(number: int, summary: AdviceSummary) -> Item:
         saves.append(f"{dollars(advice.undiscounted_saving, bill)} if no entry is dropped before its TTL")
     lines = [
         ("Saves", "; ".join(saves)),
-        *(("Change", _step(step, bill)) for step in advice.steps),
+        *(("Change", _step(step, bill)) for step in advice.steps if step.today or _loses(step, bill)),
         *(("How", edit) for edit in advice.edits),
         *(
             [("Check", "The model will see a different prompt, so evaluate its answers.")]
@@ -118,7 +124,7 @@ def _advice_item(number: int, summary: AdviceSummary) -> Item:
         *([("TTFT", f"{advice.ttft_change_s:+z.3f} s in the mean")] if abs(advice.ttft_change_s) >= 0.0005 else []),
         ("Replay", set_options(advice.set)),
     ]
-    return Item(f"{number}. {advice.title} ({role})", lines)
+    return Item(f"{number}. {advice.title}: {role}", lines)
 
 
 def _example_table(example: BeforeAndAfter) -> Table:

@@ -75,3 +75,4 @@ class Option(NamedTuple):
     title: str | None  # None to be named after its steps
     choice: Choice
     fixes: tuple[str, ...] = ()  # kinds of finding
+    built_on: str | None = None  # the title of a combination's edit of text

@@ -49,7 +49,8 @@ class Moves:
         ttls = dict.fromkeys(ttl for rules in offering for ttl in (rules.ttl, rules.longest_ttl))
         self.lifetimes = [Policy(ttl=ttl) for ttl in ttls]
         has_two = marking and marking[0].offers_long_ttl
-        self._short, self._long = self.lifetimes[:2] if has_two else (Policy(), None)
+        self._short = self.lifetimes[0] if has_two else Policy()
+        self._long = self.lifetimes[1] if has_two else None
         self.no_caching = [Policy(markers=Places())] if marking else []
         self.holds = [Policy(hold_bursts=True)]
         # Not among `all`: holding a burst saves the same writes with no call of its own, though it can wait longer.

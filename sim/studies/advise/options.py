@@ -73,9 +73,9 @@ class Options:
         choices = [option.choice for option in singles]
         plain = self._combination([choice for choice in choices if not choice.changes_prompt], Keeps())
         if not any(choice.changes_prompt for choice in choices):
-            return [*singles, Option("combination", None, plain)]
+            return [*singles, self._named("combination", plain)]
         best = search.cheapest([plain, self._combination(choices, self._keeps)], _STAGE, on_all=True)
-        return [*singles, Option("combination", None, best), Option("combination_of_same_prompts", None, plain)]
+        return [*singles, self._named("combination", best), self._named("combination_of_same_prompts", plain)]
 
     def _singles(self) -> list[Option]:
         search, moves = self._search, self._moves_for(Choice(), Keeps())
@@ -103,7 +103,14 @@ class Options:
             on_some = search.best_of([edit.choice.everywhere], stage)
             return edit._replace(choice=search.cheapest([on_some, edit.choice], stage, on_all=True))
         placed = search.descend(edit.choice, self._moves_for(edit.choice, Keeps()).placements, stage)
-        return edit._replace(choice=search.cheapest([edit.choice, placed], stage, on_all=True))
+        best = search.cheapest([edit.choice, placed], stage, on_all=True)
+        simpler = search.simplified(best, stage)
+        return edit._replace(choice=simpler if _edits_of(simpler) == _edits_of(best) else best)
+
+    def _named(self, name: str, choice: Choice) -> Option:
+        """After the edit of text that it is built on, if it has one."""
+        same = (edit for edit in self._edits if _rearranges(choice) and _edits_of(edit.choice) == _edits_of(choice))
+        return Option(name, None, choice, built_on=next((edit.title for edit in same), None))
 
     def _combination(self, singles: list[Choice], keeps: Keeps) -> Choice:
         """From several starts, since the best single change can be a dead end."""
@@ -113,10 +120,10 @@ class Options:
         rewritten = [choice for choice in singles if _rearranges(choice)]
         base = search.cheapest(rewritten, _STAGE, on_all=True) if rewritten else Choice()
         moves = self._moves_for(base, keeps)
-        usual = [base | Choice(policy) for policy in moves.fresh_starts(holds=False)[0]]
-        unheld = search.cheapest(usual, _STAGE)
-        holds = search.cheapest([unheld, unheld | Choice(Policy(hold_bursts=True))], _STAGE) != unheld
-        holds |= search.cheapest([base, base | Choice(Policy(hold_bursts=True))], _STAGE) != base
+        # A replay that holds bursts is slower, so the search does that only if it pays with some usual markers.
+        placed = [Policy(), *moves.placements(Policy())]
+        usual = [base | Choice(policy | hold) for hold in (Policy(), *moves.holds) for policy in placed]
+        holds = bool(search.cheapest(usual, _STAGE).everywhere.hold_bursts)
         fresh = [search.cheapest([base | Choice(p) for p in group], _STAGE) for group in moves.fresh_starts(holds)]
         starts = [best if _rearranges(best) else base | best, *fresh]
         ends = [search.descend(start, moves.all, _STAGE) for start in dict.fromkeys(starts) if study.has_read(start)]
@@ -134,5 +141,10 @@ class Options:
         return self._moves[key]
 
 
+def _edits_of(choice: Choice) -> set[Policy]:
+    """Its changes of structure."""
+    return set(choice.only(["arrange", "normalize", "order_batch"]).policies()) - {Policy()}
+
+
 def _rearranges(choice: Choice) -> bool:
-    return any(policy.normalize or policy.arrange for policy in choice.policies())
+    return bool(_edits_of(choice))

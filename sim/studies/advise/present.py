@@ -42,8 +42,8 @@ class Present:
     def assumptions(self, trace: Trace) -> list[str]:
         if self.start:
             return [
-                f"The traffic changed at {self.since(trace)}: a fault or a TTL began or ended, or the volume jumped. Changes "
-                f"are chosen, ranked and projected to a month on the {len(trace) - self.start:,} requests since."
+                f"The traffic changed at {self.since(trace)}: a fault or a TTL began or ended, or the volume jumped. "
+                f"The advice and its monthly figures follow the {len(trace) - self.start:,} requests since."
             ]
         return [f"A month is {_MONTH_DAYS} days at the rate of the trace's last whole days."] if self.months else []
 

@@ -16,6 +16,7 @@ from sim.trace.agents import Agent
 
 LEAST_SHARE = 0.001  # of the bill, for a saving to be advised
 
+_WORTH_COMBINING = 0.045  # of what is left of the bill, or of half its saving if that is less
 _NO_EFFECT = 1e-4
 _ALL_CONFIRMED = 20_000  # requests; in a larger trace, a sample is enough to reject a change
 _CONFIRMED_REQUESTS = 10_000_000  # in all the replays that confirm advice
@@ -85,7 +86,7 @@ class Pricing:
         alone = [_saving(details, choice.only(step.kind.keys)) if len(worded) > 1 else None for step in worded]
         advice = Advice(
             name=option.name,
-            title=option.title or wording.title(choice, worded),
+            title=option.title or wording.title(option, worded),
             role="rejected",
             reason=self._reason(saving, worth, held_out, gain),
             agent=self.agent.name.lower() if self.agent else None,
@@ -103,7 +104,7 @@ class Pricing:
             ttft_s=tried.ttft_s,
             ttft_change_s=(tried.ttft_s.mean or 0.0) - (base.ttft_s.mean or 0.0),
             steps=[
-                Step(title=step.kind.title, today=step.today, new=step.new, saving_alone=saved)
+                Step(title=step.kind.title, today=step.today or None, new=step.new, saving_alone=saved)
                 for step, saved in zip(worded, alone, strict=True)
             ],
             edits=agents.instructions(self.agent, choice, study) if self.agent else wording.instructions(study, choice),
@@ -144,10 +145,11 @@ def _ranked(lines: list[Line], least: float) -> list[Line]:
     paying = [line for line in lines if not line.advice.reason]
 
     def is_needless(line: Line) -> bool:
+        trouble = max(least, _WORTH_COMBINING * min(line.worth / 2, line.advice.cost))
         earlier = [other for other in paying if not other.advice.name.startswith("combination")]
         earlier += [other for other in paying if other.advice.changes_prompt < line.advice.changes_prompt]
         rivals = (other for other in earlier if other.advice.changes_prompt <= line.advice.changes_prompt)
-        return any(other.worth > line.worth - least for other in rivals)
+        return any(other.worth > line.worth - trouble for other in rivals)
 
     kept = [line for line in lines if not (line.advice.name.startswith("combination") and is_needless(line))]
     # At the same saving, the change that needs no evaluation goes first.

@@ -39,15 +39,17 @@ def trace_of(trace: Trace, rows: Ints) -> Trace:
 
 
 def audit_of(audit: Audit, rows: Ints) -> Audit:
-    arrays = {name: take(getattr(audit, name), rows) for name in ("is_counted", "read", "cached", "is_warm")}
     return replace(
         audit,
         trace=trace_of(audit.trace, rows),
+        is_counted=take(audit.is_counted, rows),
+        read=take(audit.read, rows),
+        cached=take(audit.cached, rows),
+        is_warm=take(audit.is_warm, rows),
         warm_tokens=take(audit.warm_tokens, rows),
         by_rules=audit.by_rules.take(rows),
         dropped=audit.dropped.take(rows),
         expected=audit.expected.take(rows),
-        **arrays,
     )
 
 

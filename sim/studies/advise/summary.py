@@ -27,7 +27,7 @@ class Step(Struct, kw_only=True):
     """One setting of a change."""
 
     title: str
-    today: str
+    today: str | None
     new: str
     saving_alone: float | None  # if the change has other steps
 

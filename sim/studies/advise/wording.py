@@ -13,14 +13,15 @@ from sim.hosted.client.pings import interval_us
 from sim.hosted.client.words import describe, why_refused
 from sim.policy import Policy
 from sim.prompt.dialect import Dialect
-from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN
-from sim.studies.advise.choice import Choice
+from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN, Place
+from sim.studies.advise.choice import Choice, Option
 from sim.studies.advise.moves import dialects
 from sim.studies.advise.study import PAST, Study
 from sim.trace.trace import Trace
 from sim.units import MICROS, Duration, some
 
 _SAMPLE = 500  # requests that show today's value
+_PLACES = (LAST, SYSTEM, TOOLS, TURN, *(Place("block", number) for number in (-2, -3, *range(1, 9))))
 _LEAST_SHARE = 0.1  # of them, for a value to be named
 
 
@@ -37,7 +38,7 @@ class Kind(NamedTuple):
 
     title: str
     keys: tuple[str, ...]  # of a policy
-    today: Callable[[Covered], str]
+    today: Callable[[Covered], str]  # empty for an edit, which has no value as it is
     new: Callable[[Policy, Covered], str]
     phrase: str  # for the title of a combination
     depends_on: tuple[str, ...] = ()  # other keys that its new value does
@@ -62,14 +63,19 @@ def steps(study: Study, choice: Choice) -> list[Worded]:
     return worded
 
 
-def title(choice: Choice, worded: list[Worded]) -> str:
-    ttls = {str(policy.ttl) if policy.long_markers is None else "" for policy in choice.only(_TTLS).policies()} - {
-        "None"
-    }
-    phrases = {"TTL": f"a TTL of {ttl}" for ttl in ttls if ttl and len(ttls) == 1}
-    *others, last = [phrases.get(step.kind.title, step.kind.phrase) for step in worded] or ["no change"]
-    joined = f"{', '.join(others)} and {last}" if others else last
-    return joined[0].upper() + joined[1:]
+def title(option: Option, worded: list[Worded]) -> str:
+    """Of a combination."""
+    lifetimes = set(option.choice.only(_TTLS).policies()) - {Policy()}
+    ttl = next(iter(lifetimes)).ttl if len(lifetimes) == 1 and not any(p.long_markers for p in lifetimes) else None
+    phrases = [
+        f"a TTL of {ttl}" if ttl and step.kind.keys == _TTLS else step.kind.phrase
+        for step in worded
+        if not (option.built_on and step.kind.keys[0] in ("arrange", "normalize", "order_batch"))
+    ]
+    joined = " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
+    if option.built_on:
+        return f"{option.built_on} (with {joined})" if joined else option.built_on
+    return joined[:1].upper() + joined[1:]
 
 
 def instructions(study: Study, choice: Choice) -> list[str]:
@@ -77,12 +83,17 @@ def instructions(study: Study, choice: Choice) -> list[str]:
     sentences = []
     for routes, policy, covered in _sections(study, choice, choice):
         route = covered.trace.route_name(covered.trace.requests.route[covered.requests[0]])
-        policy |= Policy(batch=(study.scenario.client | study.scenario.routes.get(route, Policy())).batch)
-        said = (sentence for dialect in covered.dialects for sentence in describe(_allowed(policy, dialect), dialect))
-        if routes:
-            sentences.append(f"On {some(routes)}: {' '.join(dict.fromkeys(said))}")
-        else:
-            sentences += dict.fromkeys(said)
+        given, ttls = study.scenario.client | study.scenario.routes.get(route, Policy()), set(_ttls(covered))
+        # What stays as it is bears on the words too: the TTL gives the time between pings.
+        keeps_ttl = len(ttls) == 1 and policy.ttl is None and policy.long_markers is None
+        stays = Policy(batch=given.batch, ttl=given.ttl or ttls.pop() if keeps_ttl else None)
+        said = dict.fromkeys(
+            sentence
+            for dialect in covered.dialects
+            for sentence in describe(_allowed(stays | policy, dialect), dialect)
+            if sentence not in describe(stays, dialect)
+        )
+        sentences += [f"On {some(routes)}: {' '.join(said)}"] if routes and said else said
     return sentences
 
 
@@ -153,8 +164,8 @@ def _markers_today(covered: Covered) -> str:
         return "not logged"
     for request in covered.requests.tolist():
         tip = int(trace.requests.tip[request])
-        named = {place.depth_in(trace.tree, tip): place for place in (TURN, TOOLS, SYSTEM, LAST)}
-        places = [str(named.get(depth, "another block")) for depth, _ in trace.markers_of(request)]
+        named = {place.depth_in(trace.tree, tip): place for place in reversed(_PLACES)}
+        places = [str(named.get(depth, "another")) for depth, _ in trace.markers_of(request)]
         placed.append(",".join(dict.fromkeys(places)) or "none")
     usual = [places for places, count in Counter(placed).most_common() if count >= _LEAST_SHARE * len(placed)]
     return " or ".join(usual) or "various"
@@ -167,7 +178,7 @@ def _new_pings(policy: Policy, covered: Covered) -> str:
     ttls = [policy.ttl] if policy.ttl else sorted(set(_ttls(covered))) or [rules.ttl]
     if policy.long_markers is not None:
         ttls = [rules.longest_ttl if policy.long_markers and policy.ping == "head" else rules.ttl]
-    every = " or ".join("{:.0f}m{:02.0f}s".format(*divmod(interval_us(ttl.micros) / MICROS, 60)) for ttl in ttls)
+    every = " or ".join(str(Duration(interval_us(ttl.micros) / MICROS)) for ttl in ttls)
     return f"every {every}, for up to {policy.keep_alive} after the last use"
 
 
@@ -185,9 +196,9 @@ def _value_of(key: str, form: str = "{}") -> Callable[[Policy, Covered], str]:
 
 _TTLS = ("ttl", "long_markers")
 KINDS = (
-    Kind("Structure", ("arrange",), _as("as logged"), _value_of("arrange"), "a new structure"),
-    Kind("Drift", ("normalize",), _as("left in"), _value_of("normalize", "{} taken out"), "no drift in the text"),
-    Kind("Held steady", ("keep",), _as("nothing"), _value_of("keep"), "steadier requests"),
+    Kind("Structure", ("arrange",), _as(""), _value_of("arrange"), "a new structure"),
+    Kind("Drift", ("normalize",), _as(""), _value_of("normalize"), "no drift in the text"),
+    Kind("Held steady", ("keep",), _as(""), _value_of("keep"), "steadier requests"),
     Kind("TTL", _TTLS, _ttl_today, _new_ttl, "another TTL"),
     Kind("Markers", ("markers",), _markers_today, _value_of("markers"), "other markers"),
     Kind("Pings", ("keep_alive", "ping"), _as("none"), _new_pings, "keep-alive pings", _TTLS),
@@ -200,7 +211,7 @@ KINDS = (
     Kind(
         "Breaks",
         ("compact_before",),
-        _as("as logged"),
+        _as("no compaction"),
         _value_of("compact_before", "compacted before one of {}"),
         "compacting before a break",
     ),
