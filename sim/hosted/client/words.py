@@ -1,6 +1,6 @@
 """Says a policy in the words of one API, and whether that API allows it."""
 
-from sim.hosted.client.pings import interval_us
+from sim.hosted.client.pings import ping_interval_us
 from sim.policy import Policy
 from sim.prompt.dialect import Dialect
 from sim.prompt.edits.markers import AS_LOGGED, LAST, TOOLS, TURN, PlaceMarkers
@@ -49,7 +49,7 @@ def why_refused(policy: Policy, dialect: Dialect) -> str | None:
 
 def _how_often(policy: Policy, dialect: Dialect) -> str:
     def every(ttl: Duration) -> str:
-        return f"every {Duration(interval_us(ttl.micros) / MICROS)}"
+        return f"every {Duration(ping_interval_us(ttl.micros) / MICROS)}"
 
     rules = dialect.rules
     if not dialect.offers_long_ttl or policy.long_markers == 0:

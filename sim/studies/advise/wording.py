@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import structs
 
 from sim.columns import Bools, Ints, distinct
-from sim.hosted.client.pings import interval_us
+from sim.hosted.client.pings import ping_interval_us
 from sim.hosted.client.words import describe, why_refused
 from sim.policy import Policy
 from sim.prompt.dialect import Dialect
@@ -178,7 +178,7 @@ def _new_pings(policy: Policy, covered: Covered) -> str:
     ttls = [policy.ttl] if policy.ttl else sorted(set(_ttls(covered))) or [rules.ttl]
     if policy.long_markers is not None:
         ttls = [rules.longest_ttl if policy.long_markers and policy.ping == "head" else rules.ttl]
-    every = " or ".join(str(Duration(interval_us(ttl.micros) / MICROS)) for ttl in ttls)
+    every = " or ".join(str(Duration(ping_interval_us(ttl.micros) / MICROS)) for ttl in ttls)
     return f"every {every}, for up to {policy.keep_alive} after the last use"
 
 
