@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from sim.report.chart import FAINT, INK, Chart, Guide, Spec, axis, bars, guide_lines
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from sim.studies.advise import Advice, AdviceSummary
     from sim.studies.advise.series import AdviseSeries
     from sim.studies.advise.summary import Step
+    from sim.studies.apply.preview import BeforeAndAfter
     from sim.studies.explain.findings import Finding
 
 
@@ -28,16 +30,19 @@ def page(summary: AdviceSummary) -> Page:
         now = f", as the traffic has been since {summary.changed_at}" if summary.changed_at else ""
         answer = [f"No change that was tried lowers the {dollars(bill)} bill{now}."]
     outside = [finding for finding in summary.not_replayed if finding.evidence or finding.cause == "unexplained"]
-    best_saving = summary.advice[0].saving if summary.advice else 0
+    best_saving = max((advice.saving for advice in summary.advice), default=0)
     if larger := [finding for finding in outside if (finding.cost_at_most or finding.cost) > best_saving]:
         answer.insert(0, f"Look first at what no replay can try: {headline(larger[0])}, {_costing(larger[0], bill)}.")
         answer.insert(1, larger[0].fix)
     floor = dollars(summary.floor.cost, bill)
-    answer.append(f"No {summary.floor.covers} could take it below {floor}.")
+    answer.append(f"The floor is {floor}, for {summary.floor.covers}.")
     figures.append(("Floor", floor))
     if summary.agents:
         answer.append("On a subscription nothing is billed by the token, and these dollars are list-price equivalents.")
     items: list[Table | Item] = [_advice_item(number, summary) for number in range(1, len(summary.advice) + 1)]
+    if summary.example:
+        own = next(number for number, advice in enumerate(summary.advice, 1) if not advice.agent)
+        items.insert(own, _example_table(summary.example))
     tables = [_not_advised_table(summary), _break_even_table(summary), _peak_minutes_table(summary)]
     return Page(answer, [*items, *tables], summary.assumptions, figures)
 
@@ -74,13 +79,19 @@ def _recommendation(summary: AdviceSummary) -> list[str]:
 
 
 def _is_plural(advice: Advice) -> bool:
-    return advice.name == "keep_alive" or " and " in advice.title
+    return advice.name == "keep_alive" or (
+        len(advice.steps) > 1 and advice.name.startswith("comb") and "(" not in advice.title
+    )
+
+
+def _loses(step: Step, bill: float) -> bool:
+    return step.saving_alone is not None and step.saving_alone < -0.001 * bill
 
 
 def _step(step: Step, bill: float) -> str:
-    loses = step.saving_alone is not None and step.saving_alone < -0.001 * bill
-    alone = f" On its own this loses {dollars(-(step.saving_alone or 0), bill)}." if loses else ""
-    return f"{step.title}. Today: {step.today}. New: {step.new}.{alone}"
+    values = f" Today: {step.today}. New: {step.new}." if step.today else ""
+    alone = f" On its own this loses {dollars(-(step.saving_alone or 0), bill)}." if _loses(step, bill) else ""
+    return f"{step.title}.{values}{alone}"
 
 
 def _advice_item(number: int, summary: AdviceSummary) -> Item:
@@ -98,7 +109,7 @@ def _advice_item(number: int, summary: AdviceSummary) -> Item:
         saves.append(f"{dollars(advice.undiscounted_saving, bill)} if no entry is dropped before its TTL")
     lines = [
         ("Saves", "; ".join(saves)),
-        *(("Change", _step(step, bill)) for step in advice.steps),
+        *(("Change", _step(step, bill)) for step in advice.steps if step.today or _loses(step, bill)),
         *(("How", edit) for edit in advice.edits),
         *(
             [("Check", "The model will see a different prompt, so evaluate its answers.")]
@@ -106,14 +117,19 @@ def _advice_item(number: int, summary: AdviceSummary) -> Item:
             else []
         ),
         *(
-            ("If", sentence)
+            ("Assumes", sentence)
             for sentence in advice.assumes
             if not any(sentence in o.assumes for o in summary.advice[: number - 1])
         ),
         *([("TTFT", f"{advice.ttft_change_s:+z.3f} s in the mean")] if abs(advice.ttft_change_s) >= 0.0005 else []),
         ("Replay", set_options(advice.set)),
     ]
-    return Item(f"{number}. {advice.title} ({role})", lines)
+    return Item(f"{number}. {advice.title}: {role}", lines)
+
+
+def _example_table(example: BeforeAndAfter) -> Table:
+    rows = [[before, after] for before, after in zip_longest(example.before, example.after, fillvalue="")]
+    return Table([f"Request {example.request}, before", "after"], rows, text_columns=(0, 1))
 
 
 def _not_advised_table(summary: AdviceSummary) -> Table:

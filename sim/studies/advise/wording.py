@@ -1,29 +1,32 @@
 """A choice as its reader would put it: its steps, each from today's value to the new one, and what to edit."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from sim.columns import Bools, Ints, distinct
 from sim.hosted.client.pings import ping_interval_us
-from sim.hosted.client.words import describe
+from sim.hosted.client.words import describe, why_refused
 from sim.policy import Policy
 from sim.prompt.dialect import Dialect
-from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN
-from sim.studies.advise.choice import Choice
+from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN, Place
+from sim.studies.advise.choice import Choice, Option
 from sim.studies.advise.moves import dialects
 from sim.studies.advise.study import PAST, Study
 from sim.trace.trace import Trace
 from sim.units import MICROS, Duration, some
 
 _SAMPLE = 500  # requests that show today's value
+_PLACES = (LAST, SYSTEM, TOOLS, TURN, *(Place("block", number) for number in (-2, -3, *range(1, 9))))
 _LEAST_SHARE = 0.1  # of them, for a value to be named
 
 
 class Covered(NamedTuple):
-    """Some of the latest requests that a policy is for."""
+    """Some of the requests that a policy is for, as the traffic is now."""
 
     trace: Trace
     requests: Ints
@@ -35,7 +38,7 @@ class Kind(NamedTuple):
 
     title: str
     keys: tuple[str, ...]  # of a policy
-    today: Callable[[Covered], str]
+    today: Callable[[Covered], str]  # empty for an edit, which has no value as it is
     new: Callable[[Policy, Covered], str]
     phrase: str  # for the title of a combination
     depends_on: tuple[str, ...] = ()  # other keys that its new value does
@@ -60,26 +63,44 @@ def steps(study: Study, choice: Choice) -> list[Worded]:
     return worded
 
 
-def title(choice: Choice, worded: list[Worded]) -> str:
-    ttls = {str(policy.ttl) if policy.long_markers is None else "" for policy in choice.only(_TTLS).policies()} - {
-        "None"
-    }
-    phrases = {"TTL": f"a TTL of {ttl}" for ttl in ttls if ttl and len(ttls) == 1}
-    *others, last = [phrases.get(step.kind.title, step.kind.phrase) for step in worded] or ["no change"]
-    joined = f"{', '.join(others)} and {last}" if others else last
-    return joined[0].upper() + joined[1:]
+def title(option: Option, worded: list[Worded]) -> str:
+    """Of a combination."""
+    lifetimes = set(option.choice.only(_TTLS).policies()) - {Policy()}
+    ttl = next(iter(lifetimes)).ttl if len(lifetimes) == 1 and not any(p.long_markers for p in lifetimes) else None
+    phrases = [
+        f"a TTL of {ttl}" if ttl and step.kind.keys == _TTLS else step.kind.phrase
+        for step in worded
+        if not (option.built_on and step.kind.keys[0] in ("arrange", "normalize", "order_batch"))
+    ]
+    joined = " and ".join(filter(None, [", ".join(phrases[:-1]), *phrases[-1:]]))
+    if option.built_on:
+        return f"{option.built_on} (with {joined})" if joined else option.built_on
+    return joined[:1].upper() + joined[1:]
 
 
 def instructions(study: Study, choice: Choice) -> list[str]:
     """What to change in the application, in the words of each API that it calls."""
     sentences = []
     for routes, policy, covered in _sections(study, choice, choice):
-        said = (sentence for dialect in covered.dialects for sentence in describe(policy, dialect))
-        if routes:
-            sentences.append(f"On {some(routes)}: {' '.join(dict.fromkeys(said))}")
-        else:
-            sentences += dict.fromkeys(said)
+        route = covered.trace.route_name(covered.trace.requests.route[covered.requests[0]])
+        given, ttls = study.scenario.client | study.scenario.routes.get(route, Policy()), set(_ttls(covered))
+        # What stays as it is bears on the words too: the TTL gives the time between pings.
+        keeps_ttl = len(ttls) == 1 and policy.ttl is None and policy.long_markers is None
+        stays = Policy(batch=given.batch, ttl=given.ttl or ttls.pop() if keeps_ttl else None)
+        said = dict.fromkeys(
+            sentence
+            for dialect in covered.dialects
+            for sentence in describe(_allowed(stays | policy, dialect), dialect)
+            if sentence not in describe(stays, dialect)
+        )
+        sentences += [f"On {some(routes)}: {' '.join(said)}"] if routes and said else said
     return sentences
+
+
+def _allowed(policy: Policy, dialect: Dialect) -> Policy:
+    """Without the steps that this API refuses, which another on the same route takes."""
+    refused = [kind.keys for kind in KINDS if why_refused(Choice(policy).only(kind.keys).everywhere, dialect)]
+    return structs.replace(policy, **{key: None for keys in refused for key in keys})
 
 
 def _sections(study: Study, choice: Choice, where: Choice) -> Iterator[tuple[list[str], Policy, Covered]]:
@@ -97,7 +118,8 @@ def _sections(study: Study, choice: Choice, where: Choice) -> Iterator[tuple[lis
 
 
 def _covered(trace: Trace, among: Bools) -> Covered:
-    return Covered(trace, np.flatnonzero(among)[-_SAMPLE:], dialects(trace, among.astype(float)))
+    requests = np.flatnonzero(among)
+    return Covered(trace, requests[:: math.ceil(len(requests) / _SAMPLE)], dialects(trace, among.astype(float)))
 
 
 def _by_route(values: list[tuple[str, list[str]]], always: bool) -> str:
@@ -113,11 +135,6 @@ def _by_route(values: list[tuple[str, list[str]]], always: bool) -> str:
 # Today's values, and the new ones
 
 
-def _usual(values: list[str], joint: str) -> str:
-    usual = [value for value, count in Counter(values).most_common() if count >= _LEAST_SHARE * len(values)]
-    return joint.join(usual) or ("various" if values else "none")
-
-
 def _ttls(covered: Covered) -> list[Duration]:
     trace, ttls = covered.trace, []
     for request in covered.requests.tolist():
@@ -128,7 +145,10 @@ def _ttls(covered: Covered) -> list[Duration]:
 
 
 def _ttl_today(covered: Covered) -> str:
-    return _usual(list(map(str, _ttls(covered))), " and ")
+    ttls = Counter(_ttls(covered))
+    if len(ttls) < 2:
+        return str(next(iter(ttls), "none"))
+    return " and ".join(f"{ttl} ({count / ttls.total():.0%})" for ttl, count in ttls.most_common())
 
 
 def _new_ttl(policy: Policy, covered: Covered) -> str:
@@ -144,10 +164,11 @@ def _markers_today(covered: Covered) -> str:
         return "not logged"
     for request in covered.requests.tolist():
         tip = int(trace.requests.tip[request])
-        named = {place.depth_in(trace.tree, tip): place for place in (TURN, TOOLS, SYSTEM, LAST)}
-        places = [str(named.get(depth, "another block")) for depth, _ in trace.markers_of(request)]
+        named = {place.depth_in(trace.tree, tip): place for place in reversed(_PLACES)}
+        places = [str(named.get(depth, "another")) for depth, _ in trace.markers_of(request)]
         placed.append(",".join(dict.fromkeys(places)) or "none")
-    return _usual(placed, " or ")
+    usual = [places for places, count in Counter(placed).most_common() if count >= _LEAST_SHARE * len(placed)]
+    return " or ".join(usual) or "various"
 
 
 def _new_pings(policy: Policy, covered: Covered) -> str:
@@ -157,7 +178,7 @@ def _new_pings(policy: Policy, covered: Covered) -> str:
     ttls = [policy.ttl] if policy.ttl else sorted(set(_ttls(covered))) or [rules.ttl]
     if policy.long_markers is not None:
         ttls = [rules.longest_ttl if policy.long_markers and policy.ping == "head" else rules.ttl]
-    every = " or ".join("{:.0f}m{:02.0f}s".format(*divmod(ping_interval_us(ttl.micros) / MICROS, 60)) for ttl in ttls)
+    every = " or ".join(str(Duration(ping_interval_us(ttl.micros) / MICROS)) for ttl in ttls)
     return f"every {every}, for up to {policy.keep_alive} after the last use"
 
 
@@ -175,22 +196,22 @@ def _value_of(key: str, form: str = "{}") -> Callable[[Policy, Covered], str]:
 
 _TTLS = ("ttl", "long_markers")
 KINDS = (
-    Kind("Structure", ("arrange",), _as("as logged"), _value_of("arrange"), "a new structure"),
-    Kind("Drift", ("normalize",), _as("left in"), _value_of("normalize", "{} taken out"), "no drift in the text"),
-    Kind("Held steady", ("keep",), _as("nothing"), _value_of("keep"), "steadier requests"),
+    Kind("Structure", ("arrange",), _as(""), _value_of("arrange"), "a new structure"),
+    Kind("Drift", ("normalize",), _as(""), _value_of("normalize"), "no drift in the text"),
+    Kind("Held steady", ("keep",), _as(""), _value_of("keep"), "steadier requests"),
     Kind("TTL", _TTLS, _ttl_today, _new_ttl, "another TTL"),
     Kind("Markers", ("markers",), _markers_today, _value_of("markers"), "other markers"),
     Kind("Pings", ("keep_alive", "ping"), _as("none"), _new_pings, "keep-alive pings", _TTLS),
     Kind("Bursts", ("hold_bursts",), _as("sent at once"), _as("held for the first response"), "holding bursts"),
     Kind("Warm-up calls", ("prewarm",), _as("none"), _as("one for a lapsed head"), "pre-warming"),
-    Kind("Batch order", ("batch",), _as("as logged"), _value_of("batch", "by prefix, within {}"), "ordering batches"),
+    Kind("Batches", ("order_batch",), _as("as logged"), _as("sorted by prefix"), "ordering batches"),
     Kind(
         "Compaction", ("compact_at",), _largest_prompt, _value_of("compact_at", "at {:,} tokens"), "compacting earlier"
     ),
     Kind(
         "Breaks",
         ("compact_before",),
-        _as("as logged"),
+        _as("no compaction"),
         _value_of("compact_before", "compacted before one of {}"),
         "compacting before a break",
     ),

@@ -22,6 +22,7 @@ from sim.studies.structure.steps import LEAST_GAIN, Step, edits_of, holders_of
 _LEAST_REQUESTS = 3
 _LEAST_GAIN = 0.02  # of a plan, over the best markers alone
 _WORTH_REMEMBERING = 0.05  # the gain for which an edit that remembers is preferred to one that need not
+_MOST_SIDE_CALLS = 0.7  # of the requests
 _BATCH_PERCENTS = (25, 50, 100)
 _FREEZES = {RESULTS: "results_cut", REMINDERS: "reminder"}
 
@@ -53,7 +54,7 @@ def make_plans(sample: Sample) -> Plans:
         pads = list(pad_steps(edited(own, edits_of(steps))))
         if not (steps or pads or deferral):
             continue
-        _, cost = Marking(own if has_markers else edited(own, edits_of(splits))).best()
+        _, cost = Marking(own if has_markers else edited(own, edits_of(_splits_among(steps)))).best()
         best = _cheapest(own, [steps, *([*steps, pad] for pad in pads)], cost)
         plans.best.extend(best)
         if has_markers and any(edit.changes_prompt for plan in best for edit in edits_of(plan.steps)):
@@ -73,7 +74,8 @@ def _groups(sample: Sample) -> list[tuple[Sample, list[Step]]]:
     together = {s.route for s in shared if any(id(blocks) in heads for blocks in s.outline.head.values())}
     groups = []
     own = [sampled for sampled in sample if sampled.route in together]
-    if own and ideal_cost(edited(own, [Share()])) < (1 - LEAST_GAIN) * ideal_cost(own):
+    are_few = len(sides) <= _MOST_SIDE_CALLS * len(own)  # else it is the conversation's own prompt that changes
+    if own and are_few and ideal_cost(edited(own, [Share()])) < (1 - LEAST_GAIN) * ideal_cost(own):
         groups.append((own, [Step("side_call", "system", (Share(),))]))
     else:
         together = set()
@@ -85,6 +87,12 @@ def _steps(sample: Sample, opening: list[Step]) -> tuple[list[Step], list[Step]]
     """The best, and all the splits that were found."""
     splits = split_steps(sample)
     steps = _arranged(sample, splits)
+    # A split renumbers the blocks after it, so the moves are looked for again to see whether they can do without it.
+    for count in reversed(range(1, len(splits))):
+        fewer = _arranged(sample, splits[:count])
+        if _gain(sample, fewer) < _gain(sample, steps) - LEAST_GAIN * _cost(sample, steps):
+            break
+        steps = fewer
     if opening:  # before a fault is mended, a conversation's own requests can look like side calls
         options = [
             steps,
@@ -149,6 +157,16 @@ def _cheapest(sample: Sample, options: list[list[Step]], cost: float) -> list[Pl
     faults = [step for step in steps if step.kind != "shared_part"] or steps
     fault = max(faults, key=lambda step: _cost(sample, [other for other in steps if other is not step]))
     return [Plan(tuple(dict.fromkeys(sampled.route for sampled in sample)), steps, markers, fault)]
+
+
+def _splits_among(steps: list[Step]) -> list[Step]:
+    return [step for step in steps if not any(edit.changes_prompt for edit in step.edits)]
+
+
+def _gain(sample: Sample, steps: list[Step]) -> float:
+    """Where any prefix can hit, a split gains nothing by itself."""
+    free = [] if sample[-1].outline.dialect.has_markers else _splits_among(steps)
+    return _cost(sample, free) - _cost(sample, steps)
 
 
 def _cost(sample: Sample, steps: list[Step]) -> float:

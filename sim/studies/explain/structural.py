@@ -1,0 +1,72 @@
+"""Names the faults in a prompt's structure, which no comparison of two requests shows.
+
+A question ahead of a shared document looks like a new request, and loses nothing that had been cached. So such a
+fault is learnt from many requests, and its cost is what a replay of the fix would read.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from sim._core import Cause
+from sim.columns import Bools
+from sim.hosted.what_if import Simulation, WhatIf
+from sim.progress import Progress
+from sim.studies.explain.findings import LEAST_SHARE, Finding, Root, finding_of
+from sim.studies.explain.remedies import REMEDIES, fix_of
+from sim.studies.structure import learn, proposal_of
+from sim.studies.structure.plans import Plan
+from sim.trace.as_logged import read_again
+
+
+def with_structure(findings: list[Finding], simulation: Simulation, progress: Progress) -> list[Finding]:
+    """Dearest first. One that says only that some text changed gets a better name, if there is one."""
+    plans = [plan for plan in learn(simulation, progress).best if proposal_of("", [plan], simulation).settings()]
+    if not plans:
+        return findings
+    trace, scenario = simulation.trace, proposal_of("", plans, simulation).over(simulation.scenario)
+    if trace.can_reread:
+        trace = read_again(trace, scenario, progress)
+    mended = WhatIf(trace, scenario, simulation.audit).simulate(progress=progress)
+    savings = simulation.ledger.cost() - mended.ledger.cost()
+    for plan in plans:
+        is_own = np.isin(simulation.trace.requests.route, plan.routes)
+        if savings[is_own].sum() > LEAST_SHARE * simulation.ledger.cost().sum():
+            settings = proposal_of("", [plan], simulation).settings()
+            named = [_named(finding, plan, settings, simulation) for finding in findings]
+            findings = named if named != findings else findings + _unseen(plan, is_own, settings, simulation, mended)
+    return sorted(findings, key=lambda finding: (-finding.cost, -finding.tokens))
+
+
+def _named(finding: Finding, plan: Plan, settings: list[str], simulation: Simulation) -> Finding:
+    trace, kind = simulation.trace, plan.fault.kind
+    if finding.evidence or finding.routes[0] not in map(trace.route_name, plan.routes):
+        return finding
+    is_same_part = finding.cause == _cause(plan).name.lower() or kind == "side_call"
+    if finding.kind == "edit" and is_same_part and kind != "below_minimum":
+        fix = fix_of(kind, trace.dialect_of(finding.examples[0]))
+        finding = structs.replace(finding, kind=kind, title=REMEDIES[kind].title, fix=fix)
+    return structs.replace(finding, set=settings) if finding.kind == kind else finding
+
+
+def _cause(plan: Plan) -> Cause:
+    if plan.fault.kind == "below_minimum":
+        return Cause.BELOW_MINIMUM
+    return Cause.SYSTEM_CHANGED if plan.fault.place.startswith("system") else Cause.MESSAGES_CHANGED
+
+
+def _unseen(
+    plan: Plan, is_own: Bools, settings: list[str], simulation: Simulation, mended: Simulation
+) -> list[Finding]:
+    """A finding for the tokens that the fix would read, beyond those that other findings have, if they are many."""
+    was, ledger = simulation.outcomes, simulation.ledger
+    lost = (np.minimum(mended.outcomes.read, ledger.prompt) - was.read - was.lost).clip(0) * is_own
+    if not lost.any():
+        return []
+    long = np.minimum(lost, was.written_long - was.lost_long).clip(0)
+    short = np.minimum(lost - long, was.written_short - was.lost_short).clip(0)
+    losing = replace(simulation, outcomes=replace(was, lost=lost, lost_short=short, lost_long=long))
+    root = Root(_cause(plan), plan.fault.kind, np.flatnonzero(lost), [])
+    finding = finding_of(losing, root, ledger.lost_cost(losing.outcomes)[root.requests], float(ledger.cost().sum()))
+    return [structs.replace(finding, place=plan.fault.place, set=settings)] if finding.share >= LEAST_SHARE else []
