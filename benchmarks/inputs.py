@@ -29,10 +29,13 @@ def repeated_mooncake(path: Path, times: int) -> Path:
     return path
 
 
-def agent_bodies(path: Path, megabytes: int) -> Path:
+def agent_bodies(path: Path, megabytes: int, has_clock: bool = False) -> Path:
     """A request log of coding-agent conversations: 16 tools, 10 to 60 calls, source code as tool results."""
     with path.open("w", encoding="utf-8") as file:
         for line in _agent_calls(random.Random(0)):
+            if has_clock:
+                [system] = line["request"]["system"]
+                line["request"]["system"] = [system | {"text": f"Time: {_iso(line['timestamp'])}\n{system['text']}"}]
             print(json.dumps(line, ensure_ascii=False), file=file)
             if file.tell() >= megabytes * 1e6:
                 return path

@@ -6,8 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import DATA, SIM, process
-from inputs import repeated_mooncake
+from harness import DATA, SIM, measure, process, report
+from inputs import agent_bodies, repeated_mooncake, usage_table
 
 
 def opening_s(page: Path) -> float:
@@ -19,6 +19,22 @@ def opening_s(page: Path) -> float:
         tab.goto(page.as_uri())
         tab.wait_for_selector("figure:last-of-type svg")
         return time.perf_counter() - began
+
+
+def advice(folder: Path) -> bool:
+    """With a clock, the bodies are read again to learn their structure and for each edit that is tried."""
+    table, bodies = usage_table(folder / "usage.csv", 1_000_000), agent_bodies(folder / "bodies.jsonl", 200)
+    drifting = agent_bodies(folder / "clock.jsonl", 200, has_clock=True)
+    targets = {
+        "advice, a million usage rows": (table, 40),
+        "advice, 200 MB of bodies": (bodies, 30),
+        "advice, the same with a clock": (drifting, 30),
+    }
+    met = [
+        report(name, measure([*SIM, "advise", path], [path], repeats=1), yardsticks, 1000)
+        for name, (path, yardsticks) in targets.items()
+    ]
+    return all(met)
 
 
 def main(folder: Path) -> bool:
@@ -37,4 +53,4 @@ def main(folder: Path) -> bool:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(not main(Path(scratch)))
+        sys.exit(not all([advice(Path(scratch)), main(Path(scratch))]))

@@ -27,7 +27,7 @@ def by_name(lines):
 
 
 @pytest.mark.parametrize(
-    ("name", "first"), [("cron-job", "ttl_1h"), ("batch-eval", "hold_bursts"), ("clock-in-prompt", "no_caching")]
+    ("name", "first"), [("cron-job", "ttl_1h"), ("batch-eval", "hold_bursts"), ("clock-in-prompt", "structure")]
 )
 def test_the_examples(name, first):
     path = TRACES / f"{name}.jsonl"

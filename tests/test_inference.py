@@ -1,5 +1,7 @@
 """Logs with usage and no prompts, and what a log's own counters may add to the rules."""
 
+import random
+
 import naive_inference
 import pytest
 from hypothesis import given, settings
@@ -140,3 +142,28 @@ def test_inference_equals_the_naive_one(drawn):
         markers = [(tree.end(tree.ancestor(tips[number], depth)), long) for depth, long in trace.markers_of(number)]
         assert (markers, trace.requests.opens[number]) == (prompt.markers(), prompt.opens)
         assert [shared_tokens(number, n) for n in range(number)] == [prompt.shares(p) for p in prompts[:number]]
+
+
+def cold_calls(calls, **fields):
+    """From each call's time and size."""
+    return [
+        {"time": time, "model": SONNET, "usage": usage(0, size)} | {key: value(n) for key, value in fields.items()}
+        for n, (time, size) in enumerate(calls)
+    ]
+
+
+@pytest.mark.parametrize("fields", [{}, {"session": lambda n: f"row {n}"}])
+def test_conversations_are_found_without_sessions(fields):
+    """Three in a row, of much the same sizes, and one beside them."""
+    chats = [[(7000 * chat + 600 * turn, 20_000 + chat + 900 * turn) for turn in range(8)] for chat in range(3)]
+    chats.append([(100 + 700 * turn, 90_000 + 900 * turn) for turn in range(8)])
+    calls = sorted((time, size, number) for number, chat in enumerate(chats) for time, size in chat)
+    sessions = run(cold_calls([call[:2] for call in calls], **fields)).trace.requests.session.tolist()
+    assert len(set(sessions)) == len(set(zip(sessions, (call[2] for call in calls), strict=True))) == 4
+
+
+@pytest.mark.parametrize(("gap_s", "sizes"), [(600, (5000, 6000)), (400, (2000, 90_000)), (20, (5000, 9000))])
+def test_unrelated_calls_that_happen_to_grow_are_no_conversation(gap_s, sizes):
+    draw = random.Random(0)
+    calls = [(gap_s * n, draw.randint(*sizes)) for n in range(300)]
+    assert set(run(cold_calls(calls)).trace.requests.session.tolist()) == {-1}

@@ -8,7 +8,6 @@ from msgspec import structs
 
 from sim.columns import Floats, Ints, group_rows
 from sim.hosted.billing import Rates
-from sim.hosted.client.words import why_refused
 from sim.policy import Policy
 from sim.prompt.dialect import Dialect
 from sim.prompt.edits import Keeps
@@ -34,13 +33,13 @@ class Moves:
     def __init__(self, trace: Trace, weight: Floats, rates: Rates, keeps: Keeps) -> None:
         """For the requests that have a weight. `keeps` are the edits that drift calls for."""
         rows, self._keeps = trace.requests, keeps
-        self._marking = marking = [dialect for dialect in dialects(trace, weight) if dialect.has_markers]
+        marking = [dialect for dialect in dialects(trace, weight) if dialect.has_markers]
         self._rules = marking[0].rules if marking else None
         has_markers = trace.by_rules(lambda rules: rules.mechanism == "markers") & (weight > 0)
         movable = np.flatnonzero(has_markers & (trace.tree.block_tokens(rows.tip) == 0))
         movable = movable[:: math.ceil(len(movable) / _SAMPLE) or 1]
         self._tree, self._tips, self._depths = trace.tree, rows.tip[movable], dict[Place, float]()
-        self._places = _useful_places(trace, movable) if len(movable) else []
+        self._places = _useful_places(trace, movable, any(d.has_breakpoints for d in marking)) if len(movable) else []
         self._logged_markers = int(rows.marker_count[has_markers].max(initial=0))
         # More pings in one gap than this cost more than the write that they would save.
         most_pings = float(np.max(rates.tariffs["write_long"] / rates.tariffs["read"].clip(1e-15)))
@@ -75,8 +74,7 @@ class Moves:
         else:
             sets = [{place} for place in self._places] + [{place, LAST} for place in self._places if place != LAST]
         in_order = [Places(sorted(places, key=lambda place: (self._depth(place), str(place)))) for places in sets]
-        placed = [Policy(markers=places) for places in in_order if places]
-        return [policy | new for new in placed if not any(why_refused(new, dialect) for dialect in self._marking)]
+        return [policy | Policy(markers=places) for places in in_order if places]
 
     def fresh_starts(self, holds: bool) -> list[list[Policy]]:
         """The usual placements, for each way to keep entries alive. Markers alone can lose where both together pay."""
@@ -132,11 +130,12 @@ class Moves:
         return self._depths[place]
 
 
-def _useful_places(trace: Trace, sample: Ints) -> list[Place]:
+def _useful_places(trace: Trace, sample: Ints, has_breakpoints: bool) -> list[Place]:
     """Those that the prompts have, and that differ from each other."""
     tips, places = trace.requests.tip[sample], [LAST, SYSTEM]  # counters show no other
     if not trace.requests.inferred[sample].all():
-        places += [TOOLS, TURN, _SECOND_LAST, _THIRD_LAST, *_where_prompts_part(trace, tips)]
+        moving, numbered = [TURN, _SECOND_LAST, _THIRD_LAST], _where_prompts_part(trace, tips)
+        places += [*numbered, *moving] if has_breakpoints else [TOOLS, *moving, *numbered]
     by_depths: dict[bytes, Place] = {}
     for place in places:  # the easiest to find first
         if (depths := place.depth_in(trace.tree, tips)).any():

@@ -72,10 +72,12 @@ class Options:
         singles = self._singles() + [self._with_its_markers(edit) for edit in self._edits]
         choices = [option.choice for option in singles]
         plain = self._combination([choice for choice in choices if not choice.changes_prompt], Keeps())
-        if not any(choice.changes_prompt for choice in choices):
-            return [*singles, self._named("combination", plain)]
-        best = search.cheapest([plain, self._combination(choices, self._keeps)], _STAGE, on_all=True)
-        return [*singles, self._named("combination", best), self._named("combination_of_same_prompts", plain)]
+        best = self._combination(choices, self._keeps) if any(choice.changes_prompt for choice in choices) else plain
+        combined = {
+            "combination": search.cheapest([plain, best], _STAGE, on_all=True),
+            "combination_of_same_prompts": plain,
+        }
+        return singles + [_named(name, choice, singles) for name, choice in combined.items()]
 
     def _singles(self) -> list[Option]:
         search, moves = self._search, self._moves_for(Choice(), Keeps())
@@ -105,12 +107,7 @@ class Options:
         placed = search.descend(edit.choice, self._moves_for(edit.choice, Keeps()).placements, stage)
         best = search.cheapest([edit.choice, placed], stage, on_all=True)
         simpler = search.simplified(best, stage)
-        return edit._replace(choice=simpler if _edits_of(simpler) == _edits_of(best) else best)
-
-    def _named(self, name: str, choice: Choice) -> Option:
-        """After the edit of text that it is built on, if it has one."""
-        same = (edit for edit in self._edits if _rearranges(choice) and _edits_of(edit.choice) == _edits_of(choice))
-        return Option(name, None, choice, built_on=next((edit.title for edit in same), None))
+        return edit._replace(choice=simpler if _rearranges(simpler) else best)
 
     def _combination(self, singles: list[Choice], keeps: Keeps) -> Choice:
         """From several starts, since the best single change can be a dead end."""
@@ -139,6 +136,12 @@ class Options:
             ledger = study.simulate(Choice()).ledger
             self._moves[key] = Moves(study.traces[key[0]], ledger.cost() * study.weight, ledger.rates, keeps)
         return self._moves[key]
+
+
+def _named(name: str, choice: Choice, singles: list[Option]) -> Option:
+    """A combination is called after the edit of text that it is built on, if it has one."""
+    same = (single for single in singles if _rearranges(choice) and _edits_of(single.choice) == _edits_of(choice))
+    return Option(name, None, choice, built_on=next((single.title for single in same), None))
 
 
 def _edits_of(choice: Choice) -> set[Policy]:

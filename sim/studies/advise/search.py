@@ -12,7 +12,6 @@ from msgspec import structs
 
 from sim.executor import Map
 from sim.policy import Policy
-from sim.prompt.edits.markers import Places
 from sim.studies.advise.choice import Choice
 from sim.studies.advise.study import TUNING, Study, Tried, evaluate
 
@@ -95,9 +94,10 @@ class Search:
 
 def _simpler(policy: Policy) -> Iterator[Policy]:
     yield from (structs.replace(policy, **{key: None}) for key in policy.settings())
-    if policy.markers and len(policy.markers) > 1:
-        for place in policy.markers:
-            yield structs.replace(policy, markers=Places(other for other in policy.markers if other != place))
+    for key in ("markers", "arrange"):
+        if len(items := getattr(policy, key) or ()) > 1:
+            for index in range(len(items)):
+                yield structs.replace(policy, **{key: type(items)([*items[:index], *items[index + 1 :]])})
 
 
 def _with(choice: Choice, route: str | None, policy: Policy) -> Choice:

@@ -11,9 +11,11 @@ from sim.columns import Bools, Floats, Ints, distinct, group_rows
 from sim.figures import Seconds
 from sim.hosted.audit import Audit
 from sim.hosted.client.pings import TooManyPingsError
+from sim.hosted.client.words import why_refused
 from sim.hosted.what_if import Simulation, WhatIf
 from sim.policy import Policy
 from sim.progress import Progress
+from sim.prompt.dialect import Dialect
 from sim.scenario import Scenario
 from sim.studies.advise import sampling
 from sim.studies.advise.choice import Choice
@@ -58,6 +60,7 @@ class Study:
     audit: Audit | None
     routes: list[str]  # that get a policy of their own
     scope: list[str] | None  # every route of the reader's, if the log has others too
+    marking: list[tuple[str, Dialect]]  # each route's name, with each of its dialects that has markers
     group: Ints  # each request's route among `routes`, or one more for the rest
     part: Ints
     weight: Floats | Bools  # how many requests each stands for: none, if no saving is to be promised on it
@@ -81,6 +84,7 @@ class Study:
             audit=baseline.audit,
             routes=[names[index] for index in own],
             scope=[names[index] for index in used] if is_apart and not is_own.all() else None,
+            marking=_marking(trace, is_counted),
             group=groups[route],
             part=_parts(trace, groups[route], is_counted, start),
             weight=is_counted,
@@ -105,6 +109,15 @@ class Study:
 
     def has_read(self, choice: Choice) -> bool:
         return self.reading_for(choice) in self.traces
+
+    def is_refused(self, choice: Choice) -> bool:
+        """Whether some route's API would refuse its markers. A TTL or ping that one lacks just passes it by."""
+        placed = {route: policy.markers for route, policy in choice.routes if policy.markers}
+        return any(
+            why_refused(Policy(markers=places), dialect)
+            for route, dialect in self.marking
+            if (places := placed.get(route, choice.everywhere.markers))
+        )
 
     def read(self, choice: Choice, progress: Progress, scheduler: str | None) -> None:
         """Read the log again, with the choice's edits of text. Raises InputError."""
@@ -141,14 +154,23 @@ class Study:
 
 def evaluate(study: Study, choice: Choice) -> Tried:
     impossible = Tried(np.full((len(study.routes) + 1, len(_PARTS)), _IMPOSSIBLE), Seconds(0))
+    if not study.has_read(choice) or study.is_refused(choice):
+        return impossible
     try:
-        return study.summed(study.simulate(choice)) if study.has_read(choice) else impossible
+        return study.summed(study.simulate(choice))
     except TooManyPingsError:
         return impossible
 
 
 def _reading(scenario: Scenario) -> Hashable:
     return frozenset((route, tuple(edits)) for route, edits in scenario.text_edits().items())
+
+
+def _marking(trace: Trace, among: Bools) -> list[tuple[str, Dialect]]:
+    rows = trace.requests
+    firsts, _ = group_rows(among, rows.route, rows.model, rows.api)
+    found = [(trace.route_name(rows.route[first]), trace.dialect_of(first)) for first in firsts[among[firsts]]]
+    return [(route, dialect) for route, dialect in found if dialect.has_markers]
 
 
 def _parts(trace: Trace, group: Ints, is_counted: Bools, start: int) -> Ints:
