@@ -28,8 +28,8 @@ class Client:
         self._keep_alive = KeepAlive(env, tree) if pings else None
         self._warms_up = any(policy.prewarm for policy in policies.in_use())
         self._head_lapses_us: dict[int, int] = {}  # by node, as far as the application can tell
-        self.held_until_us: dict[int, int] = {}  # by request
-        self._batches = Batches(env, self._release)
+        self.held_until_us: dict[int, int] = {}  # by request, in the order in which they went
+        self._batches = Batches(env, self._release_from_batch)
 
     def submit(self, number: int, request: Request, now_us: int) -> None:
         """Send a request that has just come up, now or later. Raises TooManyPingsError."""
@@ -38,6 +38,10 @@ class Client:
             self._batches.add(number, request, now_us, policy.batch.micros)
         else:
             self._release(number, request, now_us)
+
+    def _release_from_batch(self, number: int, request: Request, now_us: int) -> None:
+        self.held_until_us[number] = now_us
+        self._release(number, request, now_us)
 
     def _release(self, number: int, request: Request, now_us: int) -> None:
         policy, prompt = self._policies[request.route], request.prompt
@@ -84,5 +88,6 @@ class Client:
         while response:
             yield response
             response = self._response_to_wait_for(number, policy, int(self._env.now))
+        self.held_until_us.pop(number, None)
         self.held_until_us[number] = int(self._env.now)
         self._connection.send(number, int(self._env.now))

@@ -38,7 +38,7 @@ class Rewriter:
         self._reassembler.note_tools(own)
         request, has_other_model = own.request, target.model is not own.request.model
         if has_other_model or not own.has_blocks(blocks):
-            request = self._reassembler.reassembled(own, blocks, earlier and self.located(earlier))
+            request = self._reassembler.reassembled(own, blocks, self.located(earlier) if earlier else None)
             if earlier and has_other_model:
                 request = with_model(request, earlier)
             if earlier and not np.array_equal(_hidden(own.blocks), _hidden(blocks)):

@@ -18,9 +18,11 @@ from sim.trace.io.sources import Source, open_source
 
 Value = TypeVar("Value")
 
-_SAMPLING = frozenset(
-    ["temperature", "top_p", "top_k", "stop", "seed", "n", "frequency_penalty", "presence_penalty", "logit_bias", "logprobs", "top_logprobs", "max_completion_tokens", "max_output_tokens", "stream_options", "store", "include", "truncation", "user"]
-)
+_SAMPLING = {
+    *("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty", "logit_bias"),
+    *("stop", "n", "max_completion_tokens", "max_output_tokens", "logprobs", "top_logprobs", "stream_options"),
+    *("store", "include", "truncation", "user"),
+}
 
 
 class Item(NamedTuple, Generic[Value]):
