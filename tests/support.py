@@ -69,6 +69,13 @@ def run(lines, *settings, **options):
     return run_bytes(jsonl(lines), *settings, **options)
 
 
+def applied(lines, *settings):
+    """The lines that `sim apply` writes."""
+    with trace_file(lines) as path:
+        sim.apply(path, out := path.with_name("applied.jsonl"), sim.Scenario.load(set=settings))
+        return [json.loads(line) for line in out.read_bytes().splitlines()]
+
+
 def counters(result):
     """(read, written, plain) for each request."""
     ledger = result.ledger
