@@ -19,7 +19,7 @@ LEAST_SHARE = 0.001  # of the bill, for a saving to be advised
 _WORTH_COMBINING = 0.045  # of what is left of the bill, or of half its saving if that is less
 _NO_EFFECT = 1e-4
 _ALL_CONFIRMED = 20_000  # requests; in a larger trace, a sample is enough to reject a change
-_CONFIRMED_REQUESTS = 10_000_000  # in all the replays that confirm advice
+_CONFIRMED_REQUESTS = 20_000_000  # in all the replays that confirm advice
 _CLIENT_REPLAYS = 8  # one with pings or holds takes as long as this many without
 
 
