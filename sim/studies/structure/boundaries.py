@@ -2,19 +2,23 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, pairwise
 
 from sim.prompt.edits.arrange.cuts import Counted, Cut, Each, Labelled, starts_of
 
 Cuts = tuple[Cut, ...]  # each is made in the last piece that the one before it left
+_Uses = defaultdict[str, set[int]]  # the texts that have each sentence
 
 _MOST_TEXTS, _MOST_CHARACTERS = 100, 1_000_000
 _LEAST_SHARED = 100  # characters that a cut must let each text share
 _TOLERANCE = 60  # characters a text, which a cut may give up to fall at a natural place
 _IN_MOST = 0.8  # of the texts, for a part of the template
 _CUTS_MOST = 0.5  # of them, for a rule
+_MOST_INSIDE = 0.1  # of its cuts may fall inside a passage
+_SEAM = 500  # characters, which hold the sentence beside a cut
 _MOST_VOTED = 4
 _LABEL = re.compile(r"\S{1,24}\s?")
 _OPENS = re.compile(r"(?::|<\w[^<>\n]*(?<!/)>|(?:^|\n)#+ [^\n]*)\s*\Z")
@@ -34,18 +38,31 @@ def bounded(texts: Iterable[str]) -> list[str]:
 def best_cuts(texts: Sequence[str], elsewhere: set[str]) -> tuple[Cuts, float]:
     """Those after which least text is new, with the share of it that they save. What is `elsewhere` is not new."""
     before = _new_characters(texts, elsewhere)
+    uses: _Uses = defaultdict(set)
+    for number, text in enumerate(texts):
+        for sentence in _sentences(text):
+            uses[sentence].add(number)
     gains = {}
     for cuts in dict.fromkeys(_candidates(texts)):
         pieces = [_pieces(text, cuts) for text in texts]
         gain = before - _new_characters([piece for own in pieces for piece in own], elsewhere)
         fits_most = sum(len(own) > len(cuts) for own in pieces) >= _CUTS_MOST * len(texts)
-        if fits_most and gain >= _LEAST_SHARED * max(len(texts) - 1, 1) / 2:
+        if fits_most and gain >= _LEAST_SHARED * max(len(texts) - 1, 1) / 2 and not _cuts_passages(pieces, uses):
             gains[cuts] = gain, sum(_awkwardness(*pair) for own in pieces for pair in pairwise(own))
     if not gains:
         return (), 0.0
     enough = max(gain for gain, _ in gains.values()) - _TOLERANCE * (len(texts) - 1)
     best = min((cuts for cuts in gains if gains[cuts][0] >= enough), key=lambda cuts: (gains[cuts][1], -gains[cuts][0]))
-    return best, gains[best][0] / before
+    return _located(best, texts[-1]), gains[best][0] / before
+
+
+def _located(cuts: Cuts, text: str) -> Cuts:
+    located: list[Cut] = []
+    for cut, piece in zip(cuts, _pieces(text, cuts) + [""] * len(cuts), strict=False):
+        if isinstance(cut, Labelled):
+            cut = replace(cut, near_line=piece.count("\n") + (cut.side == "before" or not piece.endswith("\n")))
+        located.append(cut)
+    return tuple(located)
 
 
 def list_cuts(texts: Sequence[str]) -> list[Cut]:
@@ -71,6 +88,21 @@ def _new_characters(texts: Iterable[str], elsewhere: set[str]) -> int:
     return sum(map(len, set(texts) - elsewhere))
 
 
+def _sentences(text: str) -> list[str]:
+    return [text[start:stop] for start, stop in pairwise([0, *starts_of("sentence", text), len(text)])]
+
+
+def _cuts_passages(pieces: list[list[str]], uses: _Uses) -> bool:
+    """Whether cuts fall inside documents, as a count of lines does where the parts vary in length.
+
+    The sentences on either side of such a cut are in just the same texts, which are some and not all.
+    """
+    seams = [pair for own in pieces for pair in pairwise(own)]
+    sides = [(uses[_sentences(before[-_SEAM:])[-1]], uses[_sentences(after[:_SEAM])[0]]) for before, after in seams]
+    inside = sum(left == right and 1 < len(left) < _IN_MOST * len(pieces) for left, right in sides)
+    return inside > _MOST_INSIDE * len(seams)
+
+
 def _awkwardness(before: str, after: str) -> int:
     """Of a cut: inside a line, or between a heading or a tag and what it is about. The pieces may be moved apart."""
     ending = before[-200:]
@@ -93,7 +125,7 @@ def _labels(text: str, unit: str) -> list[str]:
 
 def _around_template(texts: Sequence[str]) -> Iterator[Cuts]:
     """At the ends of the longest runs of sentences that most texts have, and at sentences that only begin alike."""
-    sentences = [[text[a:b] for a, b in pairwise([0, *starts_of("sentence", text), len(text)])] for text in texts]
+    sentences = list(map(_sentences, texts))
     enough = max(_IN_MOST * len(texts), 2)
     counts = Counter(sentence for own in sentences for sentence in set(own))
     last = sentences[-1]

@@ -72,7 +72,7 @@ def _disturbance(moves: _Moves) -> tuple[int, int]:
     """Text had best keep its role, and stay where the application can keep it."""
     source, target = moves[0].source, moves[0].target
     if isinstance(target, Spot):
-        return 0 if target.holder == source.holder else 2, len(moves)
+        return 0 if target.holder == source.holder else 2 if target.block in (0, -1) else 4, len(moves)
     return 1 if target == APPENDED else 3, len(moves)
 
 

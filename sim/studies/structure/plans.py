@@ -13,7 +13,7 @@ from sim.prompt.edits.markers import Places
 from sim.studies.structure.marking import Marking
 from sim.studies.structure.moving import move_steps
 from sim.studies.structure.padding import pad_steps
-from sim.studies.structure.reuse import ideal_cost
+from sim.studies.structure.reuse import ideal_cost, ideal_costs
 from sim.studies.structure.sample import Sample, edited
 from sim.studies.structure.sorting import unordered_span
 from sim.studies.structure.splitting import split_steps
@@ -100,7 +100,9 @@ def _steps(sample: Sample, opening: list[Step]) -> tuple[list[Step], list[Step]]
             _needed(sample, opening + _arranged(edited(sample, edits_of(opening)), [])),
         ]
         steps = min(options, key=lambda option: _cost(sample, option) * (1 + LEAST_GAIN * len(option)))
-    return steps, splits
+    before, after = ideal_costs(sample), ideal_costs(edited(sample, edits_of(steps)))
+    gaining = sum(new < (1 - LEAST_GAIN) * old for old, new in zip(before, after, strict=True))
+    return (steps, splits) if gaining > 1 else ([], [])  # a change that is made once is a deploy
 
 
 def _arranged(sample: Sample, splits: list[Step]) -> list[Step]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sim.prompt.drafts import Block
 from sim.prompt.drafts.draft import SYSTEM, TOOLS
 from sim.prompt.edits.arrange.hashed import HashedOutline, SizedBlock
-from sim.studies.structure.sample import Sample
+from sim.studies.structure.sample import Sample, tokens_of
 
 _LAST = -3  # the holder of what was sent behind every marker
 _AFTER_LONG_GAP = 0.5  # of a read's worth is left, after paying for a long TTL or for pings
@@ -38,9 +38,12 @@ def _is_deferred(block: Block) -> bool:
 
 
 def ideal_cost(sample: Sample) -> float:
+    return sum(ideal_costs(sample))
+
+
+def ideal_costs(sample: Sample) -> Iterator[float]:
     """In plain input tokens. No minimum applies, since a prefix can be lengthened."""
     last_sent: dict[int, float] = {}
-    cost = 0.0
     for _, now, outline, _ in sample:
         rules = outline.dialect.rules
         recently, long_ago = now - rules.ttl, now - rules.longest_ttl
@@ -51,9 +54,7 @@ def ideal_cost(sample: Sample) -> float:
             if (then := last_sent.get(prefix)) is not None and then > long_ago:
                 worth += block.tokens if then > recently else _AFTER_LONG_GAP * block.tokens
             last_sent[prefix] = now
-        cost += total - worth * (1 - min(rules.read_multiplier, 0.5))
-        cost += sum(block.tokens for block in outline.sent_last)  # type: ignore[attr-defined]
-    return cost
+        yield total - worth * (1 - min(rules.read_multiplier, 0.5)) + tokens_of(outline.sent_last)
 
 
 class Obstacle(NamedTuple):

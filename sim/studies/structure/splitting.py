@@ -85,7 +85,7 @@ def _of_main_template(texts: list[str]) -> list[str]:
 def _are_deploys(texts: list[str]) -> bool:
     """Whether a few versions follow one another, each for long."""
     changes = sum(old != new for old, new in pairwise(texts))
-    return changes < min(_MOST_DEPLOYS, len(texts) // _LEAST_PER_DEPLOY)
+    return changes == 1 or changes < min(_MOST_DEPLOYS, len(texts) // _LEAST_PER_DEPLOY)
 
 
 def _as_list(sample: Sample, spot: Spot, texts: list[str]) -> Step | None:

@@ -17,7 +17,9 @@ _ENDS = {
 _INSIDE_WORD = re.compile(r"(?<=\w)\w")
 _NOT_BLANK = re.compile(r"\S")
 _COUNTED = re.compile(r"(?P<unit>char|line|para):(?P<count>-?[1-9]\d{0,8})")
-_LABELLED = re.compile(r"(?P<side>before|after|each):(?P<length>[1-9]\d?)x(?P<digest>[0-9a-f]{8})")
+_LABELLED = re.compile(
+    r"(?P<side>before|after|each):(?P<length>[1-9]\d?)x(?P<digest>[0-9a-f]{8})(?::(?P<near>[1-9]\d{0,8}))?"
+)
 _UNITS = {"char": "character", "line": "line", "para": "paragraph"}
 
 
@@ -67,17 +69,20 @@ class Labelled(Cut):
     side: str  # before or after the first such one, or before each
     length: int
     digest: str
+    near_line: int = 0  # where it was in one text, for a reader to find it by
 
     @classmethod
     def of(cls, side: str, label: str) -> Self:
         return cls(side, len(label), _digest(label))
 
     def __str__(self) -> str:
-        return f"{self.side}:{self.length}x{self.digest}"
+        return f"{self.side}:{self.length}x{self.digest}" + (f":{self.near_line}" if self.near_line else "")
 
     def described(self) -> str:
-        line = {"before": "before the", "after": "after the", "each": "before each"}[self.side]
-        return f"{line} line or sentence of the template at which its shared text begins or ends ({self})"
+        if self.side == "each":
+            return "before each document's opening line"
+        where = "before the fixed text that begins" if self.side == "before" else "after the fixed text that ends"
+        return f"{where} at about line {self.near_line:,}" if self.near_line else f"{where} at {self}"
 
     def _wanted(self, text: str) -> list[int]:
         starts = [0, *starts_of("sentence", text)]
@@ -106,7 +111,7 @@ def parse_cut(text: str) -> Cut:
     if found := _COUNTED.fullmatch(text):
         return Counted(found["unit"], int(found["count"]))
     if found := _LABELLED.fullmatch(text):
-        return Labelled(found["side"], int(found["length"]), found["digest"])
+        return Labelled(found["side"], int(found["length"]), found["digest"], int(found["near"] or 0))
     if text in ("each:line", "each:para"):
         return Each(text.removeprefix("each:"))
     raise ValueError(text)

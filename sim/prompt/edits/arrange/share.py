@@ -44,8 +44,8 @@ class Share(Arranging):
 
     def described(self, dialect: Dialect) -> str:
         return (
-            "Send a side call with its conversation's own tools, system prompt and parameters, and put the side call's "
-            "instructions after the newest message. Tell it there to call no tool."
+            "Where a side call repeats a conversation, give it the conversation's own tools, system prompt and "
+            "parameters, and put its instructions after the newest message. Tell it there to call no tool."
         )
 
     def arranger(self) -> Arranger:
