@@ -13,7 +13,7 @@ from sim.prompt.edits.markers import Places
 from sim.studies.structure.marking import Marking
 from sim.studies.structure.moving import move_steps
 from sim.studies.structure.padding import pad_steps
-from sim.studies.structure.reuse import ideal_cost
+from sim.studies.structure.reuse import ideal_cost, ideal_costs
 from sim.studies.structure.sample import Sample, edited
 from sim.studies.structure.sorting import unordered_span
 from sim.studies.structure.splitting import split_steps
@@ -22,6 +22,7 @@ from sim.studies.structure.steps import LEAST_GAIN, Step, edits_of, holders_of
 _LEAST_REQUESTS = 3
 _LEAST_GAIN = 0.02  # of a plan, over the best markers alone
 _WORTH_REMEMBERING = 0.05  # the gain for which an edit that remembers is preferred to one that need not
+_MOST_SIDE_CALLS = 0.7  # of the requests
 _BATCH_PERCENTS = (25, 50, 100)
 _FREEZES = {RESULTS: "results_cut", REMINDERS: "reminder"}
 
@@ -73,7 +74,8 @@ def _groups(sample: Sample) -> list[tuple[Sample, list[Step]]]:
     together = {s.route for s in shared if any(id(blocks) in heads for blocks in s.outline.head.values())}
     groups = []
     own = [sampled for sampled in sample if sampled.route in together]
-    if own and ideal_cost(edited(own, [Share()])) < (1 - LEAST_GAIN) * ideal_cost(own):
+    are_few = len(sides) <= _MOST_SIDE_CALLS * len(own)  # else it is the conversation's own prompt that changes
+    if own and are_few and ideal_cost(edited(own, [Share()])) < (1 - LEAST_GAIN) * ideal_cost(own):
         groups.append((own, [Step("side_call", "system", (Share(),))]))
     else:
         together = set()
@@ -98,7 +100,9 @@ def _steps(sample: Sample, opening: list[Step]) -> tuple[list[Step], list[Step]]
             _needed(sample, opening + _arranged(edited(sample, edits_of(opening)), [])),
         ]
         steps = min(options, key=lambda option: _cost(sample, option) * (1 + LEAST_GAIN * len(option)))
-    return steps, splits
+    before, after = ideal_costs(sample), ideal_costs(edited(sample, edits_of(steps)))
+    gaining = sum(new < (1 - LEAST_GAIN) * old for old, new in zip(before, after, strict=True))
+    return (steps, splits) if gaining > 1 else ([], [])  # a change that is made once is a deploy
 
 
 def _arranged(sample: Sample, splits: list[Step]) -> list[Step]:
