@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from sim._core import Cause
 from sim.hosted.what_if import Simulation
 from sim.policy import Policy
 from sim.progress import Progress
@@ -16,8 +17,8 @@ from sim.studies.explain.findings import Findings
 from sim.studies.explain.remedies import REMEDIES
 from sim.studies.structure import propose
 
-_READ_BYTES = 500e6  # of a log, in all, to try edits of its text
-_LEAST_READINGS, _MOST_READINGS = 2, 10
+_READ_BYTES, _MOST_READINGS = 300e6, 10  # of a log, to try edits of its text
+_NEEDED_READINGS = 3  # of one of any size, until an edit has mended it
 _STAGE = "Combining changes"
 
 
@@ -52,11 +53,23 @@ def prompt_edits(
         together = []
     options = [*proposed[:1], *together, *fixes[:1], *proposed[1:], *fixes[1:]]
     size = sum(study.trace.file_sizes.get(name, 0) for name in study.trace.files)
-    readings = min(max(int(_READ_BYTES / max(size, 1)), _LEAST_READINGS), _MOST_READINGS)
+    is_mended = False
     for option in options:
-        if not study.has_read(option.choice) and len(study.traces) <= readings:
+        readings = len(study.traces)  # with this one, and without the first
+        is_needed = readings <= _NEEDED_READINGS and not (is_mended and option.choice.changes_prompt)
+        is_quick = readings <= _MOST_READINGS and readings * size <= _READ_BYTES
+        if not study.has_read(option.choice) and (is_needed or is_quick):
             study.read(option.choice, progress, scheduler)
+            is_mended |= _leaves_little_drift(study.simulate(option.choice), baseline)
     return [option for option in options if study.has_read(option.choice)]
+
+
+def _leaves_little_drift(edited: Simulation, baseline: Simulation) -> bool:
+    left, before = (
+        each.ledger.lost_cost(each.outcomes)[each.outcomes.cause >= Cause.MODEL_CHANGED].sum()
+        for each in (edited, baseline)
+    )
+    return bool(left <= 0.1 * before and edited.ledger.cost().sum() < baseline.ledger.cost().sum())
 
 
 class Options:
