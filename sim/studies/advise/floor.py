@@ -8,6 +8,9 @@ from sim.hosted.what_if import Simulation
 from sim.studies.run.sharing import Sharing
 from sim.trace.trace import Trace
 
+# Three bytes of a sketch. Texts that share most of their words agree in one of these, and others hardly ever.
+_BANDS = (0xFFFFFF, 0xFFFFFF << 24, 0xFFFFFF << 40)
+
 
 def floor(simulation: Simulation, sharing: Sharing | None = None) -> Floats:
     """For each request: each token at the lowest price on first sight, and read ever after, with no minimum."""
@@ -34,19 +37,23 @@ def describe_floor(trace: Trace, compacts: bool) -> str:
 def _in_known_blocks(trace: Trace) -> Ints:
     """Each request's tokens in blocks that were sent before, at any place.
 
-    A hash cannot show how much of a new tool or system block repeats an older one, so those count from the second
-    request on.
+    A split could reach the repeated part of a block, and no hash shows how large that is. So a block counts whole if
+    it is much like an earlier one, or is a tool or system block after the first request.
     """
     rows, tree = trace.requests, trace.tree
-    tokens, sent, ids = np.zeros(len(rows), np.int64), _core.SentPrompts(tree), set[int]()
+    tokens, sent = np.zeros(len(rows), np.int64), _core.SentPrompts(tree)
+    ids, likenesses = set[int](), set[int]()
     has_blocks = ~rows.inferred & (rows.refusal == 0)
     has_blocks[has_blocks] = tree.block_tokens(rows.tip[has_blocks]) == 0
     for request, tip in zip(np.flatnonzero(has_blocks).tolist(), rows.tip[has_blocks].tolist(), strict=True):
         blocks, is_first, new = tree.blocks(tip, tree.depth(sent.longest_shared(tip))), not ids, 0.0
-        for id, size, tier in zip(*(blocks[name].tolist() for name in ("id", "tokens", "tier")), strict=True):
+        for id, size, tier, sketch in blocks[["id", "tokens", "tier", "sketch"]].tolist():
             if id not in ids:
+                bands = [sketch & band for band in _BANDS if sketch]
+                if is_first or (tier == _core.Tier.MESSAGES and likenesses.isdisjoint(bands)):
+                    new += size
                 ids.add(id)
-                new += size if is_first or tier == _core.Tier.MESSAGES else 0
+                likenesses.update(bands)
         tokens[request] = tree.end(tip) - int(new)
         sent.add(request, tip)
     return tokens
