@@ -7,10 +7,11 @@ from sim.prompt.drafts.draft import SYSTEM
 from sim.prompt.edits.arrange.move import APPENDED, LAST, Move
 from sim.prompt.edits.arrange.spots import Holder, Span, Spot
 from sim.studies.structure.reuse import Obstacle, ideal_cost, obstacles
-from sim.studies.structure.sample import Sample, edited
+from sim.studies.structure.sample import Sample, Sampled, edited
 from sim.studies.structure.steps import LEAST_GAIN, Step
 
-_MOST_ROUNDS, _MOST_OBSTACLES, _MOST_TOGETHER = 6, 3, 4
+_MOST_ROUNDS, _MOST_OBSTACLES = 6, 3
+_MOST_LEFT = 2  # blocks that stay behind those which move together
 _FIRST_MESSAGES = 3
 _NEWEST = Holder(-1)
 
@@ -44,28 +45,28 @@ def _tried(sample: Sample, least: float, fixed: set[int]) -> dict[_Moves, float]
 
 
 def _keys_within(sample: Sample, spans: Sequence[Span]) -> set[int]:
-    places = ((s.outline, span, span.holder.find(s.outline)) for s in sample for span in spans)
-    held = (outline.blocks(at)[span.start : -span.end or None] for outline, span, at in places if at is not None)
-    return {block.key for blocks in held for block in blocks}
+    return {key for span in spans for sampled in sample for key in _keys_at(span, sampled)}
+
+
+def _keys_at(source: Spot | Span, sampled: Sampled) -> set[int]:
+    found = source.find_all(sampled.outline)
+    return {block.key for block in sampled.outline.blocks(found[0])[found[1] : found[2]]} if found else set()
 
 
 def _takes_any(sample: Sample, moves: _Moves, keys: set[int]) -> bool:
     for move in moves if keys else ():
-        places = ((sampled.outline, move.source.find(sampled.outline)) for sampled in sample)
-        if 4 * sum(outline.blocks(at[0])[at[1]].key in keys for outline, at in places if at) > len(sample):
+        if 4 * sum(not keys.isdisjoint(_keys_at(move.source, sampled)) for sampled in sample) > len(sample):
             return True
         sample = edited(sample, [move])
     return False
 
 
-def _vacated(move: Move) -> Spot:
+def _vacated(move: Move) -> Spot | Span:
     """The place of what varies: a block that is pulled forward takes it."""
     source, target = move.source, move.target
-    return target if isinstance(target, Spot) and _is_pull(source, target) else source
-
-
-def _is_pull(source: Spot, target: Spot) -> bool:
-    return source.holder == target.holder and target.block >= 0 and not 0 <= source.block < target.block
+    if isinstance(source, Spot) and isinstance(target, Spot) and source.holder == target.holder:
+        return target if target.block >= 0 and not 0 <= source.block < target.block else source
+    return source
 
 
 def _disturbance(moves: _Moves) -> tuple[int, int]:
@@ -87,10 +88,10 @@ def _candidates(sample: Sample, least: float) -> Iterator[_Moves]:
     last = APPENDED if outline.can_append_system else LAST
     for (holder, place), tokens in stakes.most_common(_MOST_OBSTACLES):
         if tokens >= least:
-            yield from _around(commonest[holder, place], holder, last if holder == Holder() else LAST, sample)
+            yield from _around(commonest[holder, place], holder, last if holder == Holder() else LAST)
     # What the history will not have is in the way of the next request, and not of its own.
     if any(len(s.outline) > 1 and len(s.outline.blocks(len(s.outline) - 1)) > 1 for s in sample):
-        yield from ((Move(Spot(_NEWEST, 0), LAST),) * count for count in (1, 2))
+        yield from ((Move(source, LAST),) for source in (Spot(_NEWEST, 0), Span(_NEWEST, 0, 1)))
 
 
 def _holder(obstacle: Obstacle) -> Holder | None:
@@ -101,22 +102,18 @@ def _holder(obstacle: Obstacle) -> Holder | None:
     return Holder(obstacle.holder) if 0 <= obstacle.holder < _FIRST_MESSAGES else None
 
 
-def _around(obstacle: Obstacle, holder: Holder, last: str, sample: Sample) -> Iterator[_Moves]:
-    """The obstacle and the blocks after it go back, or what they hide comes forward."""
+def _around(obstacle: Obstacle, holder: Holder, last: str) -> Iterator[_Moves]:
+    """The obstacle goes back, alone or with the blocks after it, or what it hides comes forward."""
     spot, behind = Spot(holder, obstacle.place), obstacle.blocks - obstacle.place
-    targets: list[Spot | str] = [Spot(holder, -1)] if behind > 1 else []
     if obstacle.largest is not None:
+        yield (Move(spot, Spot(holder, obstacle.largest)),)
         yield (Move(Spot(holder, obstacle.largest), spot),)
         yield (Move(Spot(holder, obstacle.largest - obstacle.blocks), spot),)
-        yield (Move(spot, Spot(holder, obstacle.largest)),)
-        yield (Move(spot, Spot(holder, -2)),)
-    first = Holder(0)
+    targets = [Spot(holder, -1), Spot(holder, -2)] if behind > 1 else []
     if holder == Holder():
-        yield tuple(Move(spot, Spot(first, place)) for place in range(min(behind, _MOST_TOGETHER)))
-        yield from ((Move(spot, Spot(first, place)),) for place in (0, -2))
-        targets.append(Spot(first, -1))
-    for target in [*targets, last]:
-        yield from ((Move(spot, target),) * count for count in range(1, min(behind, _MOST_TOGETHER) + 1))
+        targets += [Spot(Holder(0), place) for place in (0, -1, -2)]
+    spans = [Span(holder, obstacle.place, end) for end in range(min(behind, _MOST_LEFT + 1))]
+    yield from ((Move(source, target),) for source in [spot, *spans] for target in [*targets, last])
     if holder == Holder():  # two that vary, with one between them that does not
-        for other in range(obstacle.place + 1, min(obstacle.blocks - 1, obstacle.place + _MOST_TOGETHER)):
+        for other in range(obstacle.place + 1, min(obstacle.blocks - 1, obstacle.place + _MOST_LEFT + 2)):
             yield Move(spot, last), Move(Spot(holder, other), last)

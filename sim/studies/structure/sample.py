@@ -86,7 +86,7 @@ def calibration(sample: Sample) -> float:
 
 def _sampled(trace: Trace, request: int, outline: HashedOutline) -> Sampled:
     rows, estimate = trace.requests, sum(tokens_of(blocks) for _, blocks in outline.in_order())
-    hidden = outline.hidden_tokens
+    hidden = outline.hidden_tokens + outline.late_hidden_tokens
     ratio = int(rows.prompt_tokens[request]) / max(estimate + hidden, 1)
     return Sampled(int(rows.route[request]), int(rows.time_us[request] - rows.time_us[0]) / 1e6, outline, ratio)
 
@@ -135,7 +135,9 @@ class _BodyReader:
             system[0] = _UNSEEN
         turns = [self._turn(message, rules) for message in draft.messages]
         outline = HashedOutline(request, tools, tuple(system), turns, rules.token_scale)
-        outline.hidden_tokens = rules.tool_prompt_tokens[0] if tools else 0
+        if tools:
+            outline.late_hidden_tokens = min(rules.tool_prompt_after_system, rules.tool_prompt_tokens[0])
+            outline.hidden_tokens = rules.tool_prompt_tokens[0] - outline.late_hidden_tokens
         return outline
 
     def _turn(self, message: Message, rules: Rules) -> Turn:

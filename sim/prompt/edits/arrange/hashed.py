@@ -82,7 +82,7 @@ class HashedOutline(Outline):
         self.head, self.turns = {TOOLS: tools, SYSTEM: system}, turns
         self.sent_last: tuple[Block, ...] = ()
         self.hidden: Blocks = np.empty(0, BLOCK)
-        self.hidden_tokens = 0.0
+        self.hidden_tokens = self.late_hidden_tokens = 0.0  # ahead of the system prompt, and after it
 
     @classmethod
     def of_prompt(cls, request: Request) -> Self:
@@ -96,7 +96,9 @@ class HashedOutline(Outline):
         runs = groupby(found[first_message:], key=lambda pair: pair[0])
         turns = [Turn(role, tuple(block for _, block in run)) for role, run in runs]
         outline = cls(request, tools, system, turns, request.model.rules.token_scale)
-        outline.hidden, outline.hidden_tokens = records[is_hidden], float(records["tokens"][is_hidden].sum())
+        outline.hidden = hidden = records[is_hidden]
+        outline.late_hidden_tokens = float(hidden["tokens"][hidden["tier"] == Tier.MESSAGES].sum())
+        outline.hidden_tokens = float(hidden["tokens"].sum()) - outline.late_hidden_tokens
         outline.system_leads = bool(found) and found[0][0] == "system"
         return outline
 

@@ -35,10 +35,10 @@ class _Ordering(Arranging):
         order, span = self._start_ordering(), self.span
 
         def arrange(outline: Outline) -> None:
-            if (holder := span.holder.find(outline)) is None:
+            if not (found := span.find_all(outline)):
                 return
+            holder, start, stop = found
             blocks = outline.blocks(holder)
-            start, stop = span.start, max(len(blocks) - span.end, 0)
             within = blocks[start:stop]
             if len(within) > 1 and all(map(is_movable, within)):
                 outline.set_blocks(holder, [*blocks[:start], *with_markings_of(within, order(within)), *blocks[stop:]])

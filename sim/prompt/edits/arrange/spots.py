@@ -67,6 +67,11 @@ class Spot(NamedTuple):
         count = 0 if holder is None else len(outline.blocks(holder))
         return (holder, self.block % count) if holder is not None and -count <= self.block < count else None
 
+    def find_all(self, outline: Outline) -> tuple[int, int, int] | None:
+        """As a span of one block."""
+        found = self.find(outline)
+        return found and (found[0], found[1], found[1] + 1)
+
     def gap_among(self, kinds: list[str]) -> int:
         """Where to insert a block for it to have this place. Tool results must open their message, so it is after."""
         wanted = self.block if self.block >= 0 else len(kinds) + 1 + self.block
@@ -94,6 +99,12 @@ class Span(NamedTuple):
         ends = (("first", self.start), ("last", self.end))
         but = " and ".join(f"the {end}" + (f" {count}" if count > 1 else "") for end, count in ends if count)
         return f"the blocks of {self.holder.described()}" + (f", but for {but}," if but else "")
+
+    def find_all(self, outline: Outline) -> tuple[int, int, int] | None:
+        """Its holder, start and stop, if the request has any such blocks."""
+        holder = self.holder.find(outline)
+        stop = 0 if holder is None else len(outline.blocks(holder)) - self.end
+        return (holder, self.start, stop) if holder is not None and stop > self.start else None
 
 
 def _holder(found: re.Match[str]) -> Holder:
