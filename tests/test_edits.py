@@ -1,15 +1,13 @@
 """Edits: functions from a request to a request, and the laws that they all keep."""
 
 import pytest
-from apps import FAULTS, block, chat_log, tool, words
+from apps import FAULTS, block, chat_log, words
 from hypothesis import given
 from hypothesis import strategies as st
+from spelling import blocks, spelled, with_tools
 from strategies import native_traces, policies
 from support import (
-    MARK,
-    MARK_1H,
     SONNET,
-    assumed,
     causes,
     contents,
     counters,
@@ -27,48 +25,11 @@ from sim.hosted.client.editing import with_blocks_edited
 from sim.hosted.what_if import WhatIf
 from sim.prompt.edits import KEEPS, Keeps
 from sim.prompt.edits.edit import Edit, Stage, chained
-from sim.prompt.edits.markers import Places
 from sim.prompt.request import Request
 from sim.rules import Catalog
 
 KEEP_NAMES = list(map(str, KEEPS))
 KEEP_ALL = f"client.keep={','.join(KEEP_NAMES)}"
-
-
-def blocks(spelling, tier="messages"):
-    """A letter for each block of 600 tokens, with . after it for a 5m marker and ! for a 1h one.
-
-    A capital is a hidden block of parameters.
-    """
-    found = []
-    for letter in spelling:
-        if letter in ".!":
-            found[-1]["cache"] = "5m" if letter == "." else "1h"
-        else:
-            found.append(
-                {"id": letter, "tokens": 600, "tier": tier} | ({"kind": "parameters"} if letter.isupper() else {})
-            )
-    return found
-
-
-def with_tools(time, tools, messages="", **fields):
-    return native(time, **fields) | {"blocks": blocks(tools, "tools") + blocks(messages)}
-
-
-def spelled(lines, *settings):
-    """Each prompt as it is sent under these settings."""
-    logged_trace, trace = run(lines).trace, run(lines, *settings).trace
-    letters = {
-        id: logged_block["id"]
-        for line, tip in zip(lines, logged_trace.requests.tip, strict=True)
-        for id, logged_block in zip(logged_trace.tree.blocks(tip)["id"], line["blocks"], strict=True)
-    }
-    prompts = []
-    for number, tip in enumerate(trace.requests.tip):
-        marks = {depth: "!" if is_long else "." for depth, is_long in trace.markers_of(number)}
-        ids = trace.tree.blocks(tip)["id"]
-        prompts.append("".join(letters[id] + marks.get(depth, "") for depth, id in enumerate(ids, 1)))
-    return prompts
 
 
 @st.composite
@@ -231,77 +192,6 @@ def test_an_edit_covers_only_the_requests_of_its_policy():
 
 
 @pytest.mark.parametrize(
-    ("prompt", "settings", "sent"),
-    [
-        ("a!bc.d", ["markers=1,2,last"], "a!b.cd."),
-        ("ab!cd", ["markers=last,1"], "a!bcd!"),
-        ("abcd", ["markers=-2"], "abc.d"),
-        ("a!b!c.d", ["markers=1,2,3,4"], "a!b!c.d."),
-        ("ab.cd", ["markers=1"], "a.bcd"),
-        ("a.b.c.d", ["long_markers=2"], "a!b!c.d"),
-        ("a!b!c!d", ["long_markers=0"], "a.b.c.d"),
-        ("abcd", ["markers=tools,2,last", "long_markers=2"], "ab!cd."),  # a place that it lacks still counts
-        ("abcd", ["markers=last,1", "long_markers=1"], "a!bcd!"),  # a short TTL cannot come before a long one
-        ("a!b.cd", ["ttl=5m"], "a.b.cd"),
-    ],
-)
-def test_markers_and_their_ttls(prompt, settings, sent):
-    assert spelled([native(0) | {"blocks": blocks(prompt)}], *(f"client.{setting}" for setting in settings)) == [sent]
-
-
-@pytest.mark.parametrize(
-    ("prompt", "fields", "setting", "mended"),
-    [
-        ("a.b.c.d.e.", {}, "markers=last", True),
-        ("a.b.c.d.e.", {}, "ttl=1h", False),
-        ("a.bc!", {}, "ttl=1h", True),
-        ("a.bc!", {}, "long_markers=1", True),
-        ("abc.", {"refused": "unknown_ttl"}, "ttl=5m", True),
-        ("abc.", {"refused": "misplaced_marker"}, "markers=last", True),
-        ("abc.", {"refused": "logged_error"}, "markers=1", False),
-        ("abc.", {"refused": "bad_prewarm"}, "markers=1", False),
-    ],
-)
-def test_an_edit_mends_only_the_refusals_that_are_its_own(prompt, fields, setting, mended):
-    assert (
-        causes(run([native(0, **fields) | {"blocks": blocks(prompt)}], f"client.{setting}")) != ["rejected"]
-    ) == mended
-
-
-def test_a_ttl_goes_only_to_the_models_that_offer_it():
-    lines = [native(n, ("a", 5000, "5m"), model=model) for n, model in enumerate((SONNET, "gpt-4o", "gpt-4o"))]
-    result = run(lines, "client.ttl=1h")
-    assert [result.trace.markers_of(n) for n in range(3)] == [[(1, True)], [(1, False)], [(1, False)]]
-    assert "A TTL of 1h is not offered to 2 requests." in assumed(result)
-    assert "not offered" not in assumed(run(lines[:1], "client.ttl=1h"))
-    assert run(lines[1:], "client.long_markers=1", "client.markers=1,2,3,4,5").trace.markers_of(0) == [(1, False)]
-
-
-@pytest.mark.parametrize(
-    ("edit", "moved"), [("clock@messages", 2), ("clock@messages[1]", 1), ("clock@messages[0],clock@messages[1]", 2)]
-)
-def test_text_is_taken_from_the_messages_that_are_named(edit, moved):
-    def plain_tokens(times, setting):
-        messages = [user(block(f"At {time}, {words(0, 1500)}", n == 1)) for n, time in enumerate(times)]
-        return counters(run([logged(0, messages=messages)], f"client.normalize={setting}"))[0][2]
-
-    tail = plain_tokens(["noon", "noon"], edit)
-    each = plain_tokens(["09:00:00", "noon"], "clock@messages") - tail
-    assert each > 0
-    assert plain_tokens(["09:00:00", "10:00:00"], edit) - tail == pytest.approx(moved * each, abs=1)
-
-
-def test_text_is_taken_from_one_tool_and_never_from_its_name():
-    def prefixes(setting, described="09:00", named="t"):
-        tools = [tool("a"), {"name": named, "description": f"As of {described}", "input_schema": {}} | MARK_1H]
-        return contents(run([logged(0, tools=tools, messages=[user(block("Hi") | MARK)])], setting).trace)[1]
-
-    assert prefixes("client.normalize=clock@tools[1]") == prefixes("client.normalize=clock@tools[1]", "10:00")
-    assert prefixes("client.normalize=clock@tools[0]") != prefixes("client.normalize=clock@tools[0]", "10:00")
-    assert prefixes("client.normalize=id@tools", named="t1234") != prefixes("client.normalize=id@tools", named="t5678")
-
-
-@pytest.mark.parametrize(
     ("key", "text"),
     [
         ("markers", "tools,system,2,turn,-3,last"),
@@ -315,38 +205,6 @@ def test_a_setting_is_written_as_it_was_read_and_can_be_an_array(key, text, tmp_
     client = sim.Scenario.load(set=[f"client.{key}={text.upper().replace(',', ', ')}"]).client
     assert str(getattr(client, key)) == text
     assert sim.Scenario.load(tmp_path / "s.toml").client == client
-
-
-def test_edits_say_what_to_change():
-    def said(*settings):
-        return [edit.instruction for edit in sim.Scenario.load(set=settings).client.edits()]
-
-    assert said("client.markers=none") == ["Remove cache_control."]
-    assert said("client.markers=2,-2,last", "client.long_markers=2") == [
-        "Put cache_control only on block 2 (counting from 1), and on block 2 from the end, and on the last block.",
-        "Give the first 2 markers the long ttl, and the rest the short one.",
-    ]
-    assert said("client.long_markers=1") == ["Give the first marker the long ttl, and the rest the short one."]
-    assert said("client.long_markers=0") == ["Give every marker the short ttl."]
-    assert Places.parse("1,last")[1].number == -1
-
-
-@pytest.mark.parametrize(("place", "sent"), [("tools", "ab.stqrx"), ("system", "abst.qrx"), ("turn", "abstq.rx")])
-def test_a_marker_goes_to_the_place_that_is_named(place, sent):
-    prompt = blocks("ab", "tools") + blocks("st", "system") + blocks("qrx")
-    prompt[-2]["reply"] = True
-    assert spelled([native(0) | {"blocks": prompt}], f"client.markers={place}") == [sent]
-
-
-@pytest.mark.parametrize("text", ["0", "head", "1234567", ""])
-def test_a_place_that_cannot_be_found_is_refused(text):
-    with pytest.raises(ValueError, match="is not none, tools, system, turn, last or a block's number"):
-        Places.parse(text)
-
-
-def test_a_provider_that_needs_no_markers_caches_without_them():
-    lines = [native(time, ("a", 1280), model="gpt-4o") for time in (0, 9)]
-    assert reads(run(lines, "client.markers=none")) == [0, 1280]
 
 
 def test_a_union_of_lists_has_each_edit_once_in_one_order():
@@ -387,11 +245,6 @@ def test_a_prompt_with_no_tools_gets_none():
     assert spelled([with_tools(0, "ab", "q."), with_tools(9, "", "q.")], "client.keep=tools") == ["abq.", "q."]
 
 
-def test_a_ttl_that_no_model_offers_is_refused():
-    with pytest.raises(sim.InputError, match=r"client\.ttl=2h: anthropic offers 5m or 1h"):
-        run([with_tools(0, "ab.")], "client.ttl=2h")
-
-
 @pytest.mark.parametrize("setting", [KEEP_ALL, "client.markers=last", "client.ttl=1h", "client.long_markers=1"])
 def test_a_request_that_has_no_prompt_yet_is_passed_on(setting):
     request = Request(model=Catalog().model(SONNET))
@@ -403,7 +256,7 @@ def shown_to_an_edit(lines):
     seen = []
 
     class Watch(Edit):
-        stage, instruction = Stage.BLOCKS, ""
+        stage, described = Stage.BLOCKS, None
 
         def start(self):
             return lambda request: seen.append(request) or request
@@ -430,14 +283,3 @@ def test_an_edit_sees_the_markers_of_the_predecessor():
     prompts = ["sa.", "s!ab.", "sxb."]
     lines = [native(9 * n, session="s") | {"blocks": blocks(prompt)} for n, prompt in enumerate(prompts)]
     assert shown_to_an_edit(lines)[2].predecessor.prompt.markers == [(1, True), (3, False)]
-
-
-def test_an_edit_that_cannot_be_made_is_refused_though_another_route_has_none():
-    with pytest.raises(sim.InputError, match="a request has at most 4"):
-        run([with_tools(0, "ab.", route=route) for route in "xy"], "routes.x.markers=1,2,3,4,5")
-
-
-def test_edited_markers_cannot_be_written_to():
-    trace = run([with_tools(0, "ab.")], "client.ttl=1h").trace
-    with pytest.raises(ValueError, match="read-only"):
-        trace.markers["depth"][0] = 1

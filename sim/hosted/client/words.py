@@ -17,6 +17,8 @@ def describe(policy: Policy, dialect: Dialect) -> list[str]:
             f"While it is idle, resend {what} {_how_often(policy, dialect)}, with {dialect.no_output}. "
             f"Give up {policy.keep_alive} after its last use."
         )
+    if policy.order_batch and policy.batch:
+        sentences.append(f"Gather requests for {policy.batch}, and send them sorted by their prompts.")
     if policy.hold_bursts:
         sentences.append("Send the first request of a burst, and hold the rest until its response starts.")
     if policy.prewarm:

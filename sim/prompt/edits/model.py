@@ -32,5 +32,7 @@ def _keep_model(request: Request) -> Request:
     root = prompt.tree.root(before.prompt.tip)
     if root == prompt.tree.root(prompt.tip):
         return request
-    blocks = with_parameters_of(before.prompt.blocks(), prompt.blocks())  # hidden blocks differ from model to model
+    blocks = prompt.blocks()
+    blocks["tokens"] = blocks["tokens"] * (before.model.rules.token_scale / request.model.rules.token_scale)
+    blocks = with_parameters_of(before.prompt.blocks(), blocks)  # hidden blocks differ from model to model
     return structs.replace(request, model=before.model, prompt=prompt.with_blocks(blocks, root))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import structs
 
-from sim._core import Kind, Marking
+from sim._core import Kind, Marking, Tier
 from sim.prompt.blocks import Blocks
 from sim.prompt.dialect import Dialect
 from sim.prompt.edits.edit import Edit, Editor, Stage
@@ -30,8 +30,11 @@ def _keep_parameters(request: Request) -> Request:
     prompt, before = request.prompt, request.predecessor
     if not (prompt and before and before.prompt):
         return request
-    logged = prompt.blocks()
-    blocks = with_parameters_of(before.prompt.blocks(), logged)
+    logged, earlier = prompt.blocks(), before.prompt.blocks()
+    # The provider's own hidden prompt differs then too, whatever the parameters are.
+    if before.model is not request.model or (Tier.TOOLS in logged["tier"]) != (Tier.TOOLS in earlier["tier"]):
+        return request
+    blocks = with_parameters_of(earlier, logged)
     return request if blocks is logged else structs.replace(request, prompt=prompt.with_blocks(blocks))
 
 
