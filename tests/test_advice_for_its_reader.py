@@ -139,7 +139,7 @@ def test_each_reader_of_a_mixed_log_gets_advice_for_their_own_routes(tmp_path):
     result = sim.advise(tmp_path)
     leads = [line for line in result.summary.advice if line.role == "recommended"]
     assert {line.agent: line.set for line in leads} == {
-        "claude_code": ["routes.main.ttl=1h"],
+        "Claude Code": ["routes.main.ttl=1h"],
         None: ["routes.job.ttl=1h"],
     }
     assert list(result.scenario.routes) == ["job"]

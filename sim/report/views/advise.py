@@ -64,13 +64,13 @@ def _costing(finding: Finding, bill: float) -> str:
 
 def _recommendation(summary: AdviceSummary) -> list[str]:
     bill, best = summary.baseline.cost, summary.advice[0]
-    saves = f"{dollars(best.saving, bill)}, {percent(best.share)} of the {dollars(bill)} bill"
+    saves = f"{_worth(best, summary)}, {percent(best.share)} of the {dollars(bill)} bill"
     if summary.changed_at:
-        saves = f"{cents(best.monthly_saving)} a month, as the traffic has been since {summary.changed_at}"
+        saves = f"{_worth(best, summary)}, as the traffic has been since {summary.changed_at}"
     sentences = [f"{best.title} {'save' if _is_plural(best) else 'saves'} {saves}."]
     if best.changes_prompt:
         plain = [
-            f"the best that does not is number {number}, which saves {dollars(other.saving, bill)}"
+            f"the best that does not is number {number}, which saves {_worth(other, summary)}"
             for number, other in enumerate(summary.advice, 1)
             if not other.changes_prompt and other.agent == best.agent
         ]
@@ -78,10 +78,17 @@ def _recommendation(summary: AdviceSummary) -> list[str]:
     return sentences
 
 
+def _worth(advice: Advice, summary: AdviceSummary) -> str:
+    """Once the traffic has changed, the saving on the whole trace is not the one to expect."""
+    if summary.changed_at:
+        return f"{cents(advice.monthly_saving)} a month"
+    return dollars(advice.saving, summary.baseline.cost)
+
+
 def _is_plural(advice: Advice) -> bool:
-    return advice.name == "keep_alive" or (
-        len(advice.steps) > 1 and advice.name.startswith("comb") and "(" not in advice.title
-    )
+    """A combination lists its steps, in brackets if it is called after one edit."""
+    lists_steps = advice.name.startswith("combination") and len(advice.steps) > 1 and "(" not in advice.title
+    return lists_steps or advice.name == "keep_alive"
 
 
 def _loses(step: Step, bill: float) -> bool:
@@ -99,32 +106,31 @@ def _advice_item(number: int, summary: AdviceSummary) -> Item:
     first = 1 + [other.agent for other in summary.advice].index(advice.agent)
     role = {"part": f"a part of {first}", "alternative": f"an alternative to {first}"}.get(advice.role, advice.role)
     if len({other.agent for other in summary.advice}) > 1:
-        role += f", for {(advice.agent or 'your application').replace('_', ' ')}"
+        role += f", for {advice.agent or 'your application'}"
+    lines = [("Saves", _savings(advice, summary))]
+    lines += [("Change", _step(step, bill)) for step in advice.steps if step.today or _loses(step, bill)]
+    lines += [("How", edit) for edit in advice.edits]
+    if advice.changes_prompt:
+        lines.append(("Check", "The model will see a different prompt, so evaluate its answers."))
+    said = {sentence for earlier in summary.advice[: number - 1] for sentence in earlier.assumes}
+    lines += [("Assumes", sentence) for sentence in advice.assumes if sentence not in said]
+    if round(advice.ttft_change_s, 3):
+        lines.append(("TTFT", f"{advice.ttft_change_s:+.3f} s in the mean"))
+    return Item(f"{number}. {advice.title}: {role}", [*lines, ("Replay", set_options(advice.set))])
+
+
+def _savings(advice: Advice, summary: AdviceSummary) -> str:
+    bill = summary.baseline.cost
     saves = [f"{dollars(advice.saving, bill)} ({percent(advice.share)})"]
-    if advice.monthly_saving is not None:
+    if summary.changed_at:
+        saves = [_worth(advice, summary), f"{saves[0]} on the whole trace"]
+    elif advice.monthly_saving is not None:
         saves.append(f"{cents(advice.monthly_saving)} a month")
     if advice.held_out_share is not None:
         saves.append(f"{percent(advice.held_out_share)} on later traffic")
     if advice.undiscounted_saving is not None and abs(advice.undiscounted_saving - advice.saving) > 0.001 * bill:
         saves.append(f"{dollars(advice.undiscounted_saving, bill)} if no entry is dropped before its TTL")
-    lines = [
-        ("Saves", "; ".join(saves)),
-        *(("Change", _step(step, bill)) for step in advice.steps if step.today or _loses(step, bill)),
-        *(("How", edit) for edit in advice.edits),
-        *(
-            [("Check", "The model will see a different prompt, so evaluate its answers.")]
-            if advice.changes_prompt
-            else []
-        ),
-        *(
-            ("Assumes", sentence)
-            for sentence in advice.assumes
-            if not any(sentence in o.assumes for o in summary.advice[: number - 1])
-        ),
-        *([("TTFT", f"{advice.ttft_change_s:+z.3f} s in the mean")] if abs(advice.ttft_change_s) >= 0.0005 else []),
-        ("Replay", set_options(advice.set)),
-    ]
-    return Item(f"{number}. {advice.title}: {role}", lines)
+    return "; ".join(saves)
 
 
 def _example_table(example: BeforeAndAfter) -> Table:

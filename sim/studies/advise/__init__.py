@@ -85,7 +85,11 @@ def advise(
         advice=[line for line in lines if not line.reason],
         example=_example(study, lead.choice, show_text) if study and lead and not lead.advice.agent else None,
         not_advised=[line for line in lines if line.reason],
-        not_replayed=[_for_its_reader(each, trace) for each in found.ranked if _is_left(each, lines)],
+        not_replayed=[
+            _for_its_reader(each, trace)
+            for each in found.ranked
+            if _is_left(each, lines) and present.has(each, baseline)
+        ],
         break_even=economics.break_evens(baseline, sharing),
         peak_minutes=economics.peak_minutes(limits, baseline, best),
         assumptions=[

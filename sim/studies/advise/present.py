@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sim._core import CAUSES
 from sim.columns import Bools, Floats, Ints, group_rows
 from sim.hosted.what_if import Simulation
+from sim.studies.explain.findings import Finding
 from sim.trace.io.times import as_date
 from sim.trace.trace import Trace
 from sim.units import MICROS
@@ -31,6 +33,13 @@ class Present:
     def monthly(self, dollars: float) -> float | None:
         """From what its requests come to."""
         return None if self.months is None else dollars / self.months
+
+    def has(self, finding: Finding, baseline: Simulation) -> bool:
+        """Whether any request still misses for its cause."""
+        if not self.start or finding.cost_at_most is not None:
+            return True
+        outcomes = baseline.outcomes.take(slice(self.start, None))
+        return bool(outcomes.lost[outcomes.cause == CAUSES.index(finding.cause)].any())
 
     def since(self, trace: Trace) -> str | None:
         """When it began, unless the whole trace is like it."""

@@ -89,7 +89,7 @@ class Pricing:
             title=option.title or wording.title(option, worded),
             role="rejected",
             reason=self._reason(saving, worth, held_out, gain),
-            agent=self.agent.name.lower() if self.agent else None,
+            agent=agents.CONTROLS[self.agent].name if self.agent else None,
             set=study.scoped(choice).settings(),
             fixes=list(option.fixes),
             changes_prompt=choice.changes_prompt,
@@ -117,11 +117,9 @@ class Pricing:
         if worth < self._least or worth <= 0:
             if self.present.start and saving >= LEAST_SHARE * self.bill:
                 return "it would have paid only before the traffic changed"
-            return (
-                "it costs more than it saves"
-                if worth <= -self._least
-                else f"it saves under {LEAST_SHARE:.1%} of the bill"
-            )
+            if worth < -self._least:
+                return "it costs more than it saves"
+            return f"it saves under {LEAST_SHARE:.1%} of the bill{' as it is now' if self.present.start else ''}"
         if held_out is not None and held_out < 0:
             return "it loses on the later traffic, which it was not chosen on"
         if gain is not None and worth + gain < 0:

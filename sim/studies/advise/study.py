@@ -66,6 +66,10 @@ class Study:
     weight: Floats | Bools  # how many requests each stands for: none, if no saving is to be promised on it
     _what_ifs: dict[Hashable, WhatIf] = field(default_factory=dict)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker works out its own."""
+        return vars(self) | {"_what_ifs": {}}
+
     @classmethod
     def of(cls, baseline: Simulation, trace: Trace, is_own: Bools, is_counted: Bools, start: int) -> "Study":
         """For the reader whose requests are `is_own`. The traffic has been as it is now since request `start`."""
