@@ -227,7 +227,7 @@ def stamp_and_question_ahead_of_shuffled_documents(mended):
             yield logged(20 * n, system=[block(stamp + rules, True)], messages=[user(question, *documents)])
 
 
-# With the kind of finding that `sim explain` should put first.
+# With the kind of finding that `sim explain` should give.
 APPS = {
     shuffled_documents: "block_order",
     overlapping_documents: "block_order",
@@ -251,7 +251,7 @@ APPS = {
     just_too_short: "below_minimum",
     too_short_and_behind_the_ticket: "volatile_first",
     two_routes_with_a_fault_each: "volatile_first",
-    stamp_and_question_ahead_of_shuffled_documents: "id",
+    stamp_and_question_ahead_of_shuffled_documents: "volatile_first",
 }
 
 

@@ -1,10 +1,12 @@
 """`sim explain`: planted faults are found, and healthy traffic has none."""
 
 import json
+import re
 
 import pytest
 from apps import FAULTS, SECRET, block, chat_log, words
 from logs import usage
+from structured_apps import GPT, said
 from support import (
     DATA,
     ROOT,
@@ -23,7 +25,10 @@ from support import (
 
 import sim
 from sim.prompt.bodies.pieces import BlockText
+from sim.prompt.dialect import Api, Dialect
+from sim.rules import Catalog
 from sim.studies.explain.difference import difference
+from sim.studies.explain.remedies import REMEDIES, fix_of
 
 PLACES = {
     "clock": ("system_changed", "system[0]", 14),
@@ -48,7 +53,7 @@ def explain(lines, **options):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_comes_first(fault, seed, sessions):
     first = explain(chat_log(fault, seed, sessions)).findings[0]
-    assert first.kind == fault
+    assert first.kind == ("volatile_first" if fault == "edit" else fault)
     if fault in PLACES:
         assert (first.cause, first.place, first.character) == PLACES[fault]
     assert min(first.cost, first.latency_s) > 0
@@ -64,7 +69,7 @@ def test_healthy_conversations_have_no_findings(seed, sessions):
 def test_a_new_question_after_a_shared_prefix_is_not_drift(session):
     system, template = [block(words("system", 2000), True)], words("template", 500)
     lines = [logged(9 * n, system=system, messages=[user(block(f"{template} {n}?", True))]) | session for n in range(9)]
-    assert explain(lines).findings == []
+    assert {finding.kind for finding in explain(lines).findings} <= {"shared_part"}
     assert session or set(causes(run(lines))) == {"none"}
 
 
@@ -116,6 +121,43 @@ def test_a_text_free_copy_keeps_the_causes(sessions):
     copy = b"".join(sim.to_native(original.trace))
     assert causes(run_bytes(copy)) == causes(original)
     assert explain(copy).findings[0].place == "block 0 of the system"
+
+
+def test_documents_that_two_questions_share_are_no_window():
+    found = [(0, 1, 2), (1, 3, 4), (3, 5, 6), (5, 7, 8)]
+    turns = [user(*(block(words(d, 1200), d == own[-1]) for d in own), block(words(own, 9))) for own in found]
+    kinds = {
+        f.kind for f in explain([logged(9 * n, messages=[m]) | {"session": "s"} for n, m in enumerate(turns)]).findings
+    }
+    assert kinds == {"edit"}
+
+
+def test_a_reminder_inside_a_string_is_named():
+    history, log = [], []
+    for turn in range(5):
+        question = words(turn, 1200)
+        log.append(logged(9 * turn, model=GPT, messages=[*history, said("user", f"Open tasks: {turn}.\n{question}")]))
+        history += [said("user", question), said("assistant", words(-turn, 50))]
+    first = explain([line | {"session": "s"} for line in log]).findings[0]
+    assert (first.kind, first.fix) == ("reminder", "Send it after everything else, or leave it in the history.")
+
+
+@pytest.mark.parametrize(
+    ("model", "api", "word"),
+    [
+        (GPT, Api.CHAT, None),
+        ("gemini-2.5-pro", Api.GEMINI, None),
+        ("gpt-5.6-sol", Api.RESPONSES, "prompt_cache_breakpoint"),
+        ("us.anthropic.claude-sonnet-4-6", Api.CONVERSE, "cachePoint"),
+    ],
+)
+def test_fixes_are_in_the_words_of_the_api(model, api, word):
+    need_markers = {"no_marker", "lookback", "longer_ttl", "shared_part", "never_cached", "markers_dropped"}
+    need_markers |= {"ttl_dropped", "ttl_fell"}
+    dialect = Dialect.of(api, Catalog().model(model))
+    fixes = " ".join(fix_of(kind, dialect) for kind in REMEDIES if word or kind not in need_markers)
+    assert word in fixes if word else "mark" not in fixes.lower()
+    assert not re.search("cache_control|defer_loading|max_tokens|{", fixes)
 
 
 def test_usage_alone_names_no_place():

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
+from msgspec import ValidationError
 
 from sim.errors import FieldError
 from sim.progress import Progress
@@ -33,7 +34,7 @@ def reread(trace: Trace, requests: Iterable[int], take: OnRequest, progress: Pro
         own = wanted[source.name].get(call.line, ())
         if not logged.body or not (own or needs_all or logged.body.can_be_continued()):
             return
-        with contextlib.suppress(FieldError):  # as in the body of a call that failed
+        with contextlib.suppress(FieldError, ValidationError):  # as in the body of a call that failed
             reading.hashing.hash_body(source, call, logged)
             # A line can hold several calls, and the file can have changed since.
             for request in own:

@@ -34,9 +34,20 @@ def with_structure(findings: list[Finding], simulation: Simulation, progress: Pr
         is_own = np.isin(simulation.trace.requests.route, plan.routes)
         if savings[is_own].sum() > LEAST_SHARE * simulation.ledger.cost().sum():
             settings = proposal_of("", [plan], simulation).settings()
-            named = [_named(finding, plan, settings, simulation) for finding in findings]
-            findings = named if named != findings else findings + _unseen(plan, is_own, settings, simulation, mended)
+            findings = [_named(finding, plan, settings, simulation) for finding in findings]
+            if new := _unseen(plan, is_own, settings, simulation, mended):
+                findings = _with(new, findings)
     return sorted(findings, key=lambda finding: (-finding.cost, -finding.tokens))
+
+
+def _with(new: Finding, findings: list[Finding]) -> list[Finding]:
+    """It joins those of its kind. It is left out if it is the small rest of a change that has a name, such as a clock."""
+    same = [old for old in findings if (old.kind, old.set) == (new.kind, new.set)]
+    if not same and any((old.cause, old.routes) == (new.cause, new.routes) and old.cost > new.cost for old in findings):
+        return findings
+    totals = {key: sum(getattr(part, key) for part in [*same, new]) for key in ("tokens", "cost", "share", "latency_s")}
+    joined = structs.replace([*same, new][0], requests=new.requests, **totals)
+    return [joined, *(old for old in findings if old not in same)]
 
 
 def _named(finding: Finding, plan: Plan, settings: list[str], simulation: Simulation) -> Finding:
@@ -58,15 +69,15 @@ def _cause(plan: Plan) -> Cause:
 
 def _unseen(
     plan: Plan, is_own: Bools, settings: list[str], simulation: Simulation, mended: Simulation
-) -> list[Finding]:
+) -> Finding | None:
     """A finding for the tokens that the fix would read, beyond those that other findings have, if they are many."""
     was, ledger = simulation.outcomes, simulation.ledger
     lost = (np.minimum(mended.outcomes.read, ledger.prompt) - was.read - was.lost).clip(0) * is_own
     if not lost.any():
-        return []
+        return None
     long = np.minimum(lost, was.written_long - was.lost_long).clip(0)
     short = np.minimum(lost - long, was.written_short - was.lost_short).clip(0)
     losing = replace(simulation, outcomes=replace(was, lost=lost, lost_short=short, lost_long=long))
-    root = Root(_cause(plan), plan.fault.kind, np.flatnonzero(lost), [])
+    root = Root(_cause(plan), plan.fault.kind, np.flatnonzero(is_own & (mended.outcomes.read > was.read)), [])
     finding = finding_of(losing, root, ledger.lost_cost(losing.outcomes)[root.requests], float(ledger.cost().sum()))
-    return [structs.replace(finding, place=plan.fault.place, set=settings)] if finding.share >= LEAST_SHARE else []
+    return structs.replace(finding, place=plan.fault.place, set=settings) if finding.share >= LEAST_SHARE else None

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
 
+from sim.prompt.drafts.draft import TOOLS as TOOL_LIST
 from sim.prompt.edits.arrange.hashed import HashedOutline, SizedBlock
 from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN, Place, Places
 from sim.rules import Rules
@@ -26,7 +27,7 @@ class _Chain(NamedTuple):
     tokens: float
     named: dict[Place, int]  # indices
 
-    def index(self, place: Place) -> int:
+    def index_of(self, place: Place) -> int:
         if place.kind != "block":
             return self.named[place]
         index = place.number - 1 if place.number > 0 else len(self.ends) + place.number
@@ -37,12 +38,12 @@ class Marking:
     def __init__(self, sample: Sample) -> None:
         self._chains = [_chain(sampled) for sampled in sample]
         self._rules = self._chains[-1].rules
-        tools = min(len(sampled.outline.in_order()[0][1]) for sampled in sample)
+        tools = min(len(sampled.outline.blocks(TOOL_LIST)) for sampled in sample)
         numbered = [Place("block", tools + number) for number in range(1, _MOST_NUMBERED + 1)]
         by_indices: dict[tuple[int, ...], Place] = {}
         for place in (LAST, SYSTEM, TOOLS, TURN, *numbered, *_FROM_END[::-1]):  # the easiest to find first
-            by_indices.setdefault(tuple(max(chain.index(place), -1) for chain in self._chains), place)
-        usable = {place: sum(indices) for indices, place in by_indices.items() if max(indices) >= 0}
+            by_indices.setdefault(tuple(max(chain.index_of(place), -1) for chain in self._chains), place)
+        usable = [place for indices, place in by_indices.items() if max(indices) >= 0]
         self._places = sorted(usable, key=lambda place: sum(_rank(chain, place) for chain in self._chains))
 
     def best(self) -> tuple[dict[int, Places], float]:
@@ -73,7 +74,7 @@ class Marking:
         for chain in self._chains:
             rules, now, ends = chain.rules, chain.time_s, chain.ends
             marked = [
-                at for at in map(chain.index, markers[chain.route]) if at >= 0 and ends[at] >= rules.minimum_tokens
+                at for at in map(chain.index_of, markers[chain.route]) if at >= 0 and ends[at] >= rules.minimum_tokens
             ]
             hit = -1
             for marker in sorted(marked, reverse=True):
@@ -100,7 +101,7 @@ class Marking:
 
 def _rank(chain: _Chain, place: Place) -> int:
     """Where it is in the prompt, or would be."""
-    index = chain.index(place)
+    index = chain.index_of(place)
     if index >= 0 or place.kind != "block":
         return index if place != TURN or index >= 0 else len(chain.ends) - 2
     return len(chain.ends) if place.number > 0 else -1

@@ -109,11 +109,15 @@ def _around(obstacle: Obstacle, holder: Holder, last: str) -> Iterator[_Moves]:
         yield (Move(spot, Spot(holder, obstacle.largest)),)
         yield (Move(Spot(holder, obstacle.largest), spot),)
         yield (Move(Spot(holder, obstacle.largest - obstacle.blocks), spot),)
-    targets = [Spot(holder, -1), Spot(holder, -2)] if behind > 1 else []
+    targets: list[Spot | str] = [Spot(holder, -1), Spot(holder, -2)] if behind > 1 else []
     if holder == Holder():
         targets += [Spot(Holder(0), place) for place in (0, -1, -2)]
-    spans = [Span(holder, obstacle.place, end) for end in range(min(behind, _MOST_LEFT + 1))]
-    yield from ((Move(source, target),) for source in [spot, *spans] for target in [*targets, last])
+    sources: list[Spot | Span] = [
+        spot,
+        *(Span(holder, obstacle.place, end) for end in range(min(behind, _MOST_LEFT + 1))),
+    ]
+    targets.append(last)
+    yield from ((Move(source, target),) for source in sources for target in targets)
     if holder == Holder():  # two that vary, with one between them that does not
         for other in range(obstacle.place + 1, min(obstacle.blocks - 1, obstacle.place + _MOST_LEFT + 2)):
             yield Move(spot, last), Move(Spot(holder, other), last)

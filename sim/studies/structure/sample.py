@@ -17,6 +17,7 @@ from sim.prompt.bodies.body import Body
 from sim.prompt.drafts import Block, Draft, Message
 from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.hashed import HashedOutline, SizedBlock, Turn
+from sim.prompt.edits.arrange.outline import ATTRIBUTION, is_attribution
 from sim.prompt.request import Prompt, Request
 from sim.rules import Rules
 from sim.studies.rereading import reread
@@ -30,7 +31,7 @@ _LEAST_SHARE = 0.005  # of the bill, for a route
 _MOST_REQUESTS, _MOST_BLOCKS, _MOST_TOKENS = 400, 20_000, 12_000_000
 _NODES_PER_BLOCK = 8
 _LATEST_REQUESTS = 50_000  # of a route, among which its conversations are looked for
-_UNSEEN = SizedBlock("marker", {}, id=0, tokens=0)  # it has a place in the body, and none in the prompt
+_UNSEEN = SizedBlock("text", {"text": ATTRIBUTION}, id=0, tokens=0)  # it is in the body, and not in the prompt
 
 
 class Sampled(NamedTuple):
@@ -94,8 +95,8 @@ def _sampled(trace: Trace, request: int, outline: HashedOutline) -> Sampled:
 def _request(trace: Trace, request: int) -> Request:
     rows = trace.requests
     prompt = Prompt(trace.tree, int(rows.tip[request]), int(rows.prompt_tokens[request]), trace.markers_of(request), 0)
-    labels = {label: int(getattr(rows, label)[request]) for label in ("session", "route", "scope", "api")}
-    return Request(model=trace.model_of(request), prompt=prompt, batch=bool(rows.batch[request]), **labels)
+    session, scope, api = (int(column[request]) for column in (rows.session, rows.scope, rows.api))
+    return Request(model=trace.model_of(request), prompt=prompt, session=session, scope=scope, api=api)
 
 
 def _latest_conversations(trace: Trace, requests: Ints) -> list[int]:
@@ -131,7 +132,7 @@ class _BodyReader:
         draft, rules = Draft(request), request.model.rules
         tools = self._sized([tool for tool in draft.tools if not tool.json.get("defer_loading")], rules)
         system = list(self._sized(draft.system, rules))
-        if rules.strips_attribution and system and system[0].text.startswith("x-anthropic-billing-header:"):
+        if rules.strips_attribution and system and is_attribution(system[0]):
             system[0] = _UNSEEN
         turns = [self._turn(message, rules) for message in draft.messages]
         outline = HashedOutline(request, tools, tuple(system), turns, rules.token_scale)

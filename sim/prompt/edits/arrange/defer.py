@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from sim.prompt.dialect import Api, Dialect
-from sim.prompt.drafts import Block
 from sim.prompt.drafts.draft import TOOLS
 from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.outline import Arranger, BodyOutline, Outline
 from sim.rules import Model
 
-_SEARCH_TOOL = Block("tool", {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"})
+_SEARCH_TOOL = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 
 
 @dataclass(frozen=True)
@@ -48,11 +47,11 @@ class DeferTools(Arranging):
         deferred = []
         for tool in rest:
             if tool.json.get("type") in (None, "custom"):
-                deferred.append(Block("tool", tool.json | {"defer_loading": True}))
+                deferred.append(outline.tool(tool.json | {"defer_loading": True}))
             else:
                 loaded.append(tool.unmarked())
         if not any(str(tool.json.get("type")).startswith("tool_search") for tool in tools):
-            loaded.insert(0, _SEARCH_TOOL)
+            loaded.insert(0, outline.tool(_SEARCH_TOOL))
         if marking := max([tool.marking for tool in rest], default=0):
             loaded[-1] = loaded[-1].marked(marking)
         outline.set_blocks(TOOLS, loaded + deferred)

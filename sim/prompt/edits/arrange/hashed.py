@@ -13,7 +13,7 @@ from sim._core import BLOCK, Flag, Kind, Marking, Tier, estimate_tokens, pack_bl
 from sim.prompt.blocks import Blocks
 from sim.prompt.dialect import Api
 from sim.prompt.drafts import Block
-from sim.prompt.drafts.block import BlockKind
+from sim.prompt.drafts.block import BlockKind, Json
 from sim.prompt.drafts.draft import SYSTEM, TOOLS
 from sim.prompt.edits.arrange.outline import Arranger, Outline
 from sim.prompt.edits.parameters import with_parameters_of
@@ -99,7 +99,7 @@ class HashedOutline(Outline):
         outline.hidden = hidden = records[is_hidden]
         outline.late_hidden_tokens = float(hidden["tokens"][hidden["tier"] == Tier.MESSAGES].sum())
         outline.hidden_tokens = float(hidden["tokens"].sum()) - outline.late_hidden_tokens
-        outline.system_leads = bool(found) and found[0][0] == "system"
+        outline.system_leads = request.model.rules.system_before_tools and not (found and found[0][0] == "tool")
         return outline
 
     @classmethod
@@ -139,6 +139,10 @@ class HashedOutline(Outline):
 
     def text(self, text: str) -> Block:
         return SizedBlock.of_text(text, estimate_tokens(text.encode()) * self.scale)
+
+    def tool(self, json: Json) -> Block:
+        said = msgspec.json.encode(json)
+        return SizedBlock("tool", json, id=xxh3_64_intdigest(said), tokens=estimate_tokens(said) * self.scale)
 
     def send_last(self, blocks: Sequence[Block], as_system: bool) -> None:
         self.sent_last += tuple(block.unmarked() for block in blocks)

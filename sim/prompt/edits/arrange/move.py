@@ -70,8 +70,8 @@ def _insert(outline: Outline, moved: Sequence[Block], source: int, rest: list[Bl
     if target is None:
         return
     blocks = rest if target == source else list(outline.blocks(target))
-    at = spot.gap_among([block.kind for block in blocks])
+    at = spot.gap_among(blocks)
     blocks[at:at] = moved
-    outline.set_blocks(target, [block for block in blocks if block.kind != "text" or is_movable(block)])
+    outline.set_blocks(target, [block for block in blocks if block.json.get("text") != ""])
     if target != source:
         outline.set_blocks(source, rest)

@@ -6,8 +6,11 @@ from typing import Any
 
 from sim.prompt.dialect import Api
 from sim.prompt.drafts import Block, Draft
+from sim.prompt.drafts.block import Json
 from sim.prompt.drafts.draft import SYSTEM
 from sim.prompt.request import Request
+
+ATTRIBUTION = "x-anthropic-billing-header:"
 
 # What a side call must have in common with its conversation, besides the prompt.
 _SETTINGS = (
@@ -39,6 +42,9 @@ class Outline(ABC):
 
     @abstractmethod
     def text(self, text: str) -> Block: ...
+
+    @abstractmethod
+    def tool(self, json: Json) -> Block: ...
 
     @abstractmethod
     def send_last(self, blocks: Sequence[Block], as_system: bool) -> None:
@@ -92,6 +98,9 @@ class BodyOutline(Outline):
     def text(self, text: str) -> Block:
         return self.draft.text(text)
 
+    def tool(self, json: Json) -> Block:
+        return Block("tool", json)
+
     def send_last(self, blocks: Sequence[Block], as_system: bool) -> None:
         draft = self.draft
         if not (as_system and blocks):
@@ -121,7 +130,13 @@ Arranger = Callable[[Outline], None]
 
 def is_movable(block: Block) -> bool:
     """Text, an image or a document. Calls, results and thinking have places that the API fixes."""
-    return block.kind == "other" or (block.kind == "text" and bool(block.text or not block.json))
+    is_text = block.kind == "text" and bool(block.text or not block.json)
+    return block.kind == "other" or (is_text and not is_attribution(block))
+
+
+def is_attribution(block: Block) -> bool:
+    """Claude Code's, which the API drops as long as it opens the system prompt."""
+    return block.text.startswith(ATTRIBUTION)
 
 
 def with_markings_of(old: Sequence[Block], new: Sequence[Block]) -> list[Block]:

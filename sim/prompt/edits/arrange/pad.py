@@ -47,7 +47,7 @@ class Pad(Arranging):
         if (holder := self.spot.holder.find(outline)) is None:
             return
         blocks = list(outline.blocks(holder))
-        at = self.spot.gap_among([block.kind for block in blocks])
+        at = self.spot.gap_among(blocks)
         filler = outline.text(_LINE * math.ceil(self.tokens / (_LINE_TOKENS * outline.dialect.rules.token_scale)))
         if at:
             filler, blocks[at - 1] = filler.marked(blocks[at - 1].marking), blocks[at - 1].unmarked()

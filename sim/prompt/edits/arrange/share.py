@@ -10,7 +10,7 @@ from sim.prompt.drafts import Block
 from sim.prompt.drafts.draft import SYSTEM, TOOLS
 from sim.prompt.edits.arrange.arranging import Arranging
 from sim.prompt.edits.arrange.hashed import size_of, sketch_of
-from sim.prompt.edits.arrange.outline import Arranger, Outline
+from sim.prompt.edits.arrange.outline import Arranger, Outline, is_movable
 from sim.prompt.edits.memory import Memory
 
 _SEVERAL = 0  # in place of a head, for messages that came with more than one
@@ -67,7 +67,7 @@ class _Sharer:
             outline.set_blocks(TOOLS, head.tools)
             outline.set_blocks(SYSTEM, head.system)
             outline.use_settings(head.settings)
-            instructions = [block for block in own.system if block.key not in _keys(head.system)]
+            instructions = [block for block in own.system if block.key not in _keys(head.system) and is_movable(block)]
             outline.send_last(instructions, outline.can_append_system)
         elif histories:
             is_only = self._sent_with.get(histories[-1]) in (None, own_key)

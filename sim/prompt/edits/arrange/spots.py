@@ -1,10 +1,12 @@
 """Places in an outline, as a setting names them: `system[1]`, `messages[-1][0]`, `messages[0][1:-1]`."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from sim.prompt.drafts import Block
 from sim.prompt.drafts.draft import SYSTEM
-from sim.prompt.edits.arrange.outline import Outline
+from sim.prompt.edits.arrange.outline import Outline, is_attribution
 
 _NUMBER = r"-?\d{1,6}"
 _HOLDER = rf"(?:system|messages\[(?P<message>{_NUMBER})\])"
@@ -72,11 +74,11 @@ class Spot(NamedTuple):
         found = self.find(outline)
         return found and (found[0], found[1], found[1] + 1)
 
-    def gap_among(self, kinds: list[str]) -> int:
-        """Where to insert a block for it to have this place. Tool results must open their message, so it is after."""
-        wanted = self.block if self.block >= 0 else len(kinds) + 1 + self.block
-        after_results = max((index + 1 for index, kind in enumerate(kinds) if kind == "tool_result"), default=0)
-        return min(max(wanted, after_results), len(kinds))
+    def gap_among(self, blocks: Sequence[Block]) -> int:
+        """Where to insert a block for it to have this place. It is after those that must come first."""
+        wanted = self.block if self.block >= 0 else len(blocks) + 1 + self.block
+        opening = [at + 1 for at, block in enumerate(blocks) if block.kind == "tool_result" or is_attribution(block)]
+        return min(max([wanted, *opening]), len(blocks))
 
 
 class Span(NamedTuple):
