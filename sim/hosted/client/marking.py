@@ -27,6 +27,10 @@ def with_markers_edited(trace: Trace, edits: EditsByRoute) -> Trace:
     parts = [_edited(replace(trace, requests=rows.take(batch)), editors, places) for batch in batches(len(rows))]
     markers = np.concatenate([markers for markers, _, _ in parts], dtype=_core.MARKER)
     counts, refusals = (np.concatenate([part[column] for part in parts]) for column in (1, 2))
+    if np.array_equal(counts, rows.marker_count) and np.array_equal(refusals, rows.refusal):
+        logged = np.arange(len(markers)) + (rows.first_marker - (counts.cumsum() - counts)).repeat(counts)
+        if all(np.array_equal(markers[name], trace.markers[name][logged]) for name in ("depth", "is_long")):
+            return trace
     markers.flags.writeable = False
     requests = rows.with_columns(first_marker=counts.cumsum() - counts, marker_count=counts, refusal=refusals)
     return replace(trace, requests=requests, markers=markers)

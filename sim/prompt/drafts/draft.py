@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
@@ -159,7 +159,8 @@ class Draft:
         has_other_fields = any(value != getattr(self._body, name) for name, value in self._fields.items())
         if not (has_other_fields or any(map(self._has_other, ("tools", "system", "messages")))):
             return self._request
-        self._limit_markers()
+        if self.dialect.has_markers and (self.automatic or not self._has_logged_markers()):
+            self._limit_markers()
         body = structs.replace(self._body, **self._written())
         return structs.replace(self._request, body=body, sent_last=self.sent_last)
 
@@ -232,14 +233,27 @@ class Draft:
         rest = iter(blocks)
         return field, [message.with_blocks([next(rest) for _ in message.blocks]) for message in opening]
 
+    def _has_logged_markers(self) -> bool:
+        """In the same order and parts, which spares a look into the messages that were left alone."""
+
+        def markers(blocks: Iterable[Block]) -> list[tuple[int, bool]]:
+            return [(block.marking, block.logged_marker is None) for block in blocks if block.marking]
+
+        pairs: list[tuple[Iterable[Block], Iterable[Block]]] = [(self.system, self._logged_system)]
+        if "tools" in vars(self):
+            pairs.append((self.tools, self._logged_tools))
+        if "messages" in vars(self):
+            for ours, logged in zip_longest(self.messages, self._logged_messages[self.opening :]):
+                if ours is not logged:
+                    pairs.append((ours.blocks if ours else (), logged.blocks if logged else ()))
+        return all(markers(ours) == markers(logged) for ours, logged in pairs)
+
     def _limit_markers(self) -> None:
         """One that its block cannot carry goes, as do the earliest in the messages if there are too many.
 
         A long TTL cannot follow a short one, so the short one becomes long.
         """
         rules = self.dialect.rules
-        if not self.dialect.has_markers:
-            return
         markers = self.markers()
         dropped = [at for at in markers if not self[at].logged_marker and not self[at].can_be_marked(self.dialect)]
         markers = [at for at in markers if at not in dropped]

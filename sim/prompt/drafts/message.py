@@ -62,7 +62,12 @@ class Message(Struct):
 
     def is_marked(self) -> bool:
         text = bytes(self.json)
-        may_be = b'"cachePoint"' in text if self.form.dialect.api == Api.CONVERSE else b"cache_" in text
+        if self.form.dialect.api == Api.CONVERSE:
+            may_be = b'"cachePoint"' in text
+        else:
+            may_be = b'"cache_control"' in text or (
+                self.form.dialect.api != Api.MESSAGES and b'"prompt_cache_breakpoint"' in text
+            )
         return may_be and any(block.marking for block in self.blocks)
 
     def with_blocks(self, blocks: Iterable[Block]) -> "Message":

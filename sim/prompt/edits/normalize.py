@@ -41,6 +41,9 @@ _PROSE = frozenset({"text", "content", "output", "description"})
 _DATA = frozenset({"input", "arguments", "args", "response"})
 _NEVER_INSIDE = frozenset({"source", "citations", "annotations"})
 
+_MOST_STEADY_LINES = 100_000
+_steady_lines: set[int] = set()  # hashes of those in which a pattern found nothing
+
 
 @dataclass(frozen=True)
 class Normalize(Edit):
@@ -151,8 +154,7 @@ def _normalized(blocks: Sequence[Block], edit: Normalize, taken: list[str]) -> l
     if edit.kind in REWORDINGS:
         return each(REWORDINGS[edit.kind])
     if edit.kind in PATTERNS:
-        pattern = PATTERNS[edit.kind]
-        return each(lambda text: pattern.sub(lambda found: found[0] if _cuts_a_word(found) else take(found[0]), text))
+        return each(lambda text: "\n".join([_in_line(line, edit.kind, take) for line in text.split("\n")]))
     texts = [""]
     each(texts.append)
     longest = max(texts, key=len)
@@ -165,6 +167,19 @@ def _normalized(blocks: Sequence[Block], edit: Normalize, taken: list[str]) -> l
     while stop < len(longest) and _is_in_a_word(longest[stop]):
         stop += 1
     return each(lambda text: text[:start] + take(text[start:stop]) + text[stop:] if text == longest else text)
+
+
+def _in_line(line: str, kind: str, take: Callable[[str], str]) -> str:
+    """A text that changes has mostly the same lines as before, and the patterns are slow."""
+    key = hash((kind, line))
+    if key in _steady_lines:
+        return line
+    edited, count = PATTERNS[kind].subn(lambda found: found[0] if _cuts_a_word(found) else take(found[0]), line)
+    if not count:
+        if len(_steady_lines) >= _MOST_STEADY_LINES:
+            _steady_lines.clear()
+        _steady_lines.add(key)
+    return edited
 
 
 def _is_in_a_word(character: str) -> bool:
