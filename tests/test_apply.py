@@ -139,6 +139,13 @@ def test_automatic_caching_is_kept_with_its_new_ttl_and_replaced_where_it_is_ref
     assert (on_bedrock["messages"], "cache_control" in on_bedrock) == ([user(text("a", **MARK))], False)
 
 
+def test_openais_implicit_marker_stays_on_where_the_last_block_is_a_developers():
+    lines = [line_in("chat", time=9 * n, turns=[("user", ["Why?"]), ("developer", [f"Note {n}"])]) for n in range(2)]
+    sent = applied(lines, "client.markers=last")
+    assert "prompt_cache_options" not in sent[0]["request"]
+    assert run(sent).summary.cost == run(lines, "client.markers=last").summary.cost
+
+
 def test_two_versions_of_a_tool_are_never_both_sent_and_that_is_said(tmp_path):
     lines = [line_in("messages", "last", time=time, tools="ab") for time in (0, 9)]
     lines[1]["request"]["tools"][1]["description"] = "New."

@@ -114,7 +114,7 @@ class PlaceMarkers(Edit):
         depths = sorted({place.depth_in(prompt.tree, prompt.tip) for place in self.places} - {0})
         rules = request.model.rules
         if rules.automatic_caching == "default" and LAST in self.places and prompt.markers:
-            depths = sorted({*depths, max(*depths[-1:], 0, prompt.markers[-1][0])})  # the implicit one stays on
+            depths = sorted({*depths, prompt.markers[-1][0]})  # the implicit one stays on
         long_until = _long_until(prompt)
         markers = [(depth, depth <= long_until) for depth in depths]
         refusal = prompt.refusal if prompt.refusal in _NOT_FOR_ITS_MARKERS else Refusal.NONE
