@@ -152,7 +152,8 @@ def _not_advised_table(summary: AdviceSummary) -> Table:
     ]
     notes = ["* Estimated from a sample."] if any(change.is_estimate for change in changes) else []
     notes += [
-        f"Not replayed: {headline(finding)}, {_costing(finding, bill)}. See sim explain."
+        f"Not replayed: {headline(finding)}, {_costing(finding, bill)}. "
+        + (finding.fix if summary.agents else "See sim explain.")
         for finding in summary.not_replayed
     ]
     return Table(header, rows, text_columns=(0, 3), notes=notes)

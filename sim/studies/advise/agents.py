@@ -28,6 +28,7 @@ _LEAST_ROOM = 30_000  # for work between two compactions
 class Controls(NamedTuple):
     name: str
     compact: str  # the command
+    clear: str | None = None  # the command that starts afresh
     sets_ttl: bool = False
     window: str | None = None  # the setting for compacting earlier, with a {} for its tokens
     reserve: int = 0  # it compacts this many tokens short of that
@@ -39,6 +40,7 @@ CONTROLS = {
     Agent.CLAUDE_CODE: Controls(
         "Claude Code",
         "/compact",
+        clear="/clear",
         sets_ttl=True,
         window="CLAUDE_CODE_AUTO_COMPACT_WINDOW={}",
         reserve=33_000,
@@ -82,6 +84,7 @@ def instructions(agent: Agent, choice: Choice, study: Study) -> list[str]:
         sentences.append(f"Set {str(controls.window).format(tokens + controls.reserve)}.")
     if pause := next((policy.compact_before for policy in policies if policy.compact_before), None):
         sentences.append(f"Run {controls.compact} as you leave for a break of {pause} or more, not when you return.")
+        sentences[-1] += f" If the task is done, {controls.clear} costs less still." if controls.clear else ""
     return sentences + [habit for edit, habit in _HABITS.items() if any(edit in (p.keep or ()) for p in policies)]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sim.columns import Floats
+from sim.columns import UNKNOWN, Floats
 from sim.executor import executor
 from sim.hosted.what_if import Simulation
 from sim.progress import Progress
@@ -17,7 +17,7 @@ from sim.studies.advise.options import Options, prompt_edits
 from sim.studies.advise.present import Present
 from sim.studies.advise.pricing import Line, Pricing
 from sim.studies.advise.search import Search
-from sim.studies.advise.study import HELD_OUT, PAST, Study
+from sim.studies.advise.study import HELD_OUT, Study
 from sim.trace.agents import Agent
 from sim.trace.trace import Trace
 from sim.units import counted
@@ -49,7 +49,7 @@ def advise_audience(
     study = Study.of(baseline, trace, is_own, is_counted, present.start)
     edits = fixes if agent else prompt_edits(study, baseline, fixes, progress, scheduler)
     size = _OF_AN_AGENT if agent else _OF_COUNTERS if trace.requests.inferred.all() else _OF_PROMPTS
-    is_sampled = len(trace) > 2 * size and bool((is_counted & (study.part != PAST)).any())
+    is_sampled = len(trace) > 2 * size
     searched = study.sampled(size, cost) if is_sampled else study
     is_small = bool(agent) or len(searched.trace) not in _POOL_REQUESTS or len(trace) not in _POOL_REQUESTS
     discounts = bool((trace.requests.inferred & is_counted).any()) and study.scenario.logs.carry_misses
@@ -88,6 +88,12 @@ def _describe(study: Study, searched: Study, discounts: bool) -> list[str]:
         sentences.append(
             f"The search replayed whole conversations with {counted(len(searched.trace), 'request')}. "
             "What is advised was then replayed on every request."
+        )
+    rows = study.trace.requests
+    if (alone := np.count_nonzero(rows.inferred & (rows.session == UNKNOWN))) > len(rows) / 10:
+        sentences.append(
+            f"With no session on {counted(alone, 'request')}, a conversation that resumes after its entry lapsed may "
+            "look like a new one. A longer TTL or pings could then save more; log a session to know."
         )
     if discounts:
         sentences.append("A change is advised only if it saves both with and without the discount on gained hits.")

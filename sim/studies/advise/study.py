@@ -98,6 +98,13 @@ class Study:
     def trace(self) -> Trace:
         return next(iter(self.traces.values()))
 
+    @property
+    def present(self) -> Bools:
+        """The requests that count, as the traffic is now; or all that do, if it has none."""
+        is_counted = self.weight > 0
+        is_present: Bools = is_counted & (self.part != PAST)
+        return is_present if is_present.any() else is_counted
+
     def scoped(self, choice: Choice) -> Choice:
         """The same for the reader's requests, and nothing for the others' where routes can tell them apart."""
         if self.scope is None:
@@ -141,7 +148,7 @@ class Study:
 
     def sampled(self, size: int, cost: Floats) -> "Study":
         """Of the traffic as it is now, weighted so that each group of routes has its whole `cost`."""
-        among = (self.part != PAST) & (self.weight > 0)
+        among = self.present
         rows = sampling.sample(self.trace, among, self.group, cost, size)
         group, groups = self.group[rows], len(self.routes) + 1
         whole, taken = np.bincount(self.group, cost * among, groups), np.bincount(group, cost[rows], groups)

@@ -16,7 +16,7 @@ from sim.prompt.dialect import Dialect
 from sim.prompt.edits.markers import LAST, SYSTEM, TOOLS, TURN, Place
 from sim.studies.advise.choice import Choice, Option
 from sim.studies.advise.moves import dialects
-from sim.studies.advise.study import PAST, Study
+from sim.studies.advise.study import Study
 from sim.trace.trace import Trace
 from sim.units import MICROS, Duration, some
 
@@ -106,7 +106,7 @@ def _allowed(policy: Policy, dialect: Dialect) -> Policy:
 def _sections(study: Study, choice: Choice, where: Choice) -> Iterator[tuple[list[str], Policy, Covered]]:
     """The routes that have each policy, or none if that is all of them, among those that `where` changes."""
     trace, by_policy = study.trace, dict[Policy, list[int]]()
-    is_own = (study.weight > 0) & (study.part != PAST)
+    is_own = study.present
     for index in distinct(trace.requests.route[study.weight > 0]):
         name = trace.route_name(index)
         by_policy.setdefault(Policy() if where.on(name) == Policy() else choice.on(name), []).append(index)
