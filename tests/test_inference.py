@@ -167,3 +167,14 @@ def test_unrelated_calls_that_happen_to_grow_are_no_conversation(gap_s, sizes):
     draw = random.Random(0)
     calls = [(gap_s * n, draw.randint(*sizes)) for n in range(300)]
     assert set(run(cold_calls(calls)).trace.requests.session.tolist()) == {-1}
+
+
+def test_a_busy_log_shows_its_short_pauses():
+    draw, lines = random.Random(0), []
+    for number in range(150):
+        time, read, size = 600 * number, 5000, 5000
+        for turn in range(8):
+            size += draw.randint(100, 1000)
+            lines.append(call(time, read, size - read, session=None))
+            time, read = (time + 400, 5000) if turn == 4 else (time + 10, size)
+    assert (run(lines).trace.requests.session >= 0).mean() > 0.8

@@ -3,7 +3,7 @@
 // A call that reads just what another cached continues it, which makes a chain of them. After the entry has expired,
 // the only sign is a chain that begins a little longer than another ended. That also happens by chance, and then as
 // often with the longer one first. So chains are joined a second time with the clock reversed, and the joins are
-// believed only if that finds far fewer.
+// believed only if that finds far fewer. In a busy log, that may hold only for short pauses.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +25,8 @@ public:
     void add(Micros time, int32_t read, int32_t size, int32_t output) {
         auto chain = int32_t(chains_.size());
         const auto tip = read ? tips_.lower_bound(read) : tips_.end();
-        if (tip != tips_.end() && tip->first - read <= rounding_ && time - chains_[tip->second].ends <= kLongestPause) {
+        const bool is_found = tip != tips_.end() && tip->first - read <= rounding_;
+        if (is_found && time - chains_[tip->second].ends <= kLongestPauses[0]) {
             chain = tip->second;
             tips_.erase(tip);
         } else {
@@ -42,17 +43,25 @@ public:
 
     // For each call, a number that its conversation shares, or kUnknown unless that has a pause in it.
     std::vector<int32_t> finish() {
-        const Joined joined = join();
+        std::vector<Joined> joined;
+        for (const Micros longest : kLongestPauses) joined.push_back(join(longest));
         for (Chain& chain : chains_) std::tie(chain.begins, chain.ends) = std::pair(-chain.ends, -chain.begins);
-        const bool is_believed = joined.pauses > kOverChance * join().pauses;
-        for (int32_t& chain : chain_of_) chain = is_believed ? joined.conversation[chain] : kUnknown;
+        const Joined* best = nullptr;
+        int64_t best_excess = 0;
+        for (size_t i = 0; i < joined.size(); ++i) {
+            // Each further try is another chance of a fluke.
+            const int64_t excess = joined[i].pauses - kOverChance * join(kLongestPauses[i]).pauses - (i ? kFluke : 0);
+            if (excess > best_excess) std::tie(best, best_excess) = std::pair(&joined[i], excess);
+        }
+        for (int32_t& chain : chain_of_) chain = best ? best->conversation[chain] : kUnknown;
         return std::move(chain_of_);
     }
 
 private:
-    static constexpr Micros kShortestPause = 300'000'000, kLongestPause = 7'200'000'000;
+    static constexpr Micros kMinute = 60'000'000, kShortestPause = 5 * kMinute;
+    static constexpr Micros kLongestPauses[] = {120 * kMinute, 40 * kMinute, 20 * kMinute, 10 * kMinute};
     static constexpr double kMostGrowth = 1.25;
-    static constexpr int32_t kLeastCalls = 4, kOverChance = 3;
+    static constexpr int32_t kLeastCalls = 4, kOverChance = 3, kFluke = 5;
     static constexpr size_t kMostOpen = 256;  // chains in a pause. Among more than this, sizes tell nothing
 
     struct Chain {
@@ -65,20 +74,23 @@ private:
         int64_t pauses;
     };
 
-    static bool resumes(const Chain& later, const Chain& earlier) {
+    bool resumes(const Chain& later, const Chain& earlier) const {
+        const bool is_cold = !later.first_read || !earlier.first_read;
+        if (!is_cold && std::abs(later.first_read - earlier.first_read) > rounding_) return false;  // another head
         return later.first_read < earlier.last_size && earlier.last_size < later.first_size &&
                later.first_size <= kMostGrowth * earlier.last_size + earlier.last_output;
     }
 
-    std::vector<int32_t> ordered_by(Micros Chain::* time) const {
+    std::vector<int32_t> ordered_by(Micros Chain::*time) const {
         std::vector<int32_t> order(chains_.size());
         std::iota(order.begin(), order.end(), 0);
-        std::stable_sort(order.begin(), order.end(), [&](auto a, auto b) { return chains_[a].*time < chains_[b].*time; });
+        const auto is_earlier = [&](int32_t a, int32_t b) { return chains_[a].*time < chains_[b].*time; };
+        std::stable_sort(order.begin(), order.end(), is_earlier);
         return order;
     }
 
     // Each chain resumes the latest that fits it, of those that nothing has resumed yet.
-    Joined join() const {
+    Joined join(Micros longest_pause) const {
         std::vector<int32_t> first(chains_.size()), calls(chains_.size()), pauses(chains_.size());
         const std::vector<int32_t> by_end = ordered_by(&Chain::ends);
         auto next_to_end = by_end.begin();
@@ -87,7 +99,7 @@ private:
             const Chain& chain = chains_[index];
             while (next_to_end != by_end.end() && chain.begins - chains_[*next_to_end].ends > kShortestPause)
                 open.push_front(*next_to_end++);
-            while (!open.empty() && chain.begins - chains_[open.back()].ends > kLongestPause) open.pop_back();
+            while (!open.empty() && chain.begins - chains_[open.back()].ends > longest_pause) open.pop_back();
             const auto fits = [&](int32_t earlier) { return resumes(chain, chains_[earlier]); };
             const auto found = open.size() > kMostOpen ? open.end() : std::find_if(open.begin(), open.end(), fits);
             first[index] = found == open.end() ? index : first[*found];

@@ -107,8 +107,9 @@ def fix_for(agent: Agent, finding: Finding) -> str:
     if not agent or finding.kind in _OUTSIDE_THE_AGENT:
         return finding.fix
     habits = "Within a session, keep the model, the effort and the tools (MCP servers and plugins) as they are."
-    is_unseen = finding.kind in ("unexplained", "reported")
-    return f"{habits} To see what changed, {CONTROLS[agent].logs_bodies}." if is_unseen else habits
+    if finding.kind in ("unexplained", "unexplained_prompt", "reported"):
+        return f"{habits} To see what changed, {CONTROLS[agent].logs_bodies}."
+    return f"No setting of {CONTROLS[agent].name} changes that." if finding.evidence else habits
 
 
 def _families(agent: Agent, study: Study) -> dict[str, tuple[str | None, list[Choice]]]:
