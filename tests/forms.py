@@ -55,7 +55,9 @@ def body_in(form, tools, system, turns, marked=(), model=None, declines_tools=Fa
         elif api == "gemini":
             messages.append({"role": "user" if role == "user" else "model", "parts": content(said)})
         else:
-            messages.append({"role": role, "content": content(said, "last" in marked and index == len(turns) - 1, role)})
+            messages.append(
+                {"role": role, "content": content(said, "last" in marked and index == len(turns) - 1, role)}
+            )
     head, listed = content(system, "system" in marked), [_tool(api, name) for name in tools]
     body = {
         "messages": {"max_tokens": 100, "tools": listed, "system": head, "messages": messages},

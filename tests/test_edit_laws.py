@@ -29,7 +29,13 @@ ARRANGEMENTS = [
 ]
 EDITS = {
     "arrange": ARRANGEMENTS,
-    "normalize": ["clock@system", "clock@messages", "id@messages,key_order@tools", "whitespace@system", "edit@system[8:-9]"],
+    "normalize": [
+        "clock@system",
+        "clock@messages",
+        "id@messages,key_order@tools",
+        "whitespace@system",
+        "edit@system[8:-9]",
+    ],
     "keep": ["tool_order", "tools", "history", "parameters", "model", "model,parameters,tools,tool_order,history"],
     "markers": ["none", "last", "system", "system,last", "tools,system,turn,last", "2,-2,last"],
     "long_markers": [0, 1, 4],
@@ -62,9 +68,7 @@ def test_an_edit_keeps_every_word_and_turn_and_gives_what_the_provider_accepts(l
         check(form, before)
         check(form, after)
         assert not words_in(before) - words_in(after)
-        assert is_subsequence(
-            [ids for _, ids in replies_in(before) if ids], [ids for _, ids in replies_in(after)]
-        )
+        assert is_subsequence([ids for _, ids in replies_in(before) if ids], [ids for _, ids in replies_in(after)])
         assert is_subsequence(replies_in(before), replies_in(after)) or any("history" in key for key in policy)
         assert after["temperature"] == before["temperature"]
 

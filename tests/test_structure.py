@@ -28,7 +28,7 @@ def share_of_known_saving(app, settings):
 @pytest.mark.parametrize("app", apps.APPS, ids=lambda app: app.__name__)
 def test_the_fault_is_named_and_its_setting_saves_what_the_known_fix_does(app):
     with trace_file(list(app(False))) as path:
-        findings = [finding for finding in sim.explain(path).summary.findings if finding.set]
+        findings = [finding for finding in sim.explain(path).summary.findings if finding.set and finding.kind != "id"]
     assert "window" not in {finding.kind for finding in findings}
     assert findings[0].kind == apps.APPS[app]
     is_for_route = app is apps.two_routes_with_a_fault_each

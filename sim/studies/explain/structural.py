@@ -41,7 +41,7 @@ def with_structure(findings: list[Finding], simulation: Simulation, progress: Pr
 
 
 def _with(new: Finding, findings: list[Finding]) -> list[Finding]:
-    """It joins those of its kind. It is left out if it is the small rest of a change that has a name, such as a clock."""
+    """It joins those of its kind, or is left out if it is the small rest of a change with a name, such as a clock."""
     same = [old for old in findings if (old.kind, old.set) == (new.kind, new.set)]
     if not same and any((old.cause, old.routes) == (new.cause, new.routes) and old.cost > new.cost for old in findings):
         return findings

@@ -17,7 +17,7 @@ from sim.studies.structure.reuse import ideal_cost, ideal_costs
 from sim.studies.structure.sample import Sample, edited
 from sim.studies.structure.sorting import unordered_span
 from sim.studies.structure.splitting import split_steps
-from sim.studies.structure.steps import LEAST_GAIN, Step, edits_of, holders_of
+from sim.studies.structure.steps import LEAST_GAIN, Step, Trials, edits_of, holders_of
 
 _LEAST_REQUESTS = 3
 _LEAST_GAIN = 0.02  # of a plan, over the best markers alone
@@ -44,24 +44,25 @@ class Plans(NamedTuple):
 
 def make_plans(sample: Sample) -> Plans:
     plans = Plans([], [], [])
-    for own, opening in _groups(sample):
-        if len(own) < _LEAST_REQUESTS:
-            continue
-        steps, splits = _steps(own, opening)
-        deferral = _deferral(edited(own, edits_of(steps)))
-        # Where any prefix can hit, the start of a block is shared already.
-        has_markers = own[-1].outline.dialect.has_markers
-        pads = list(pad_steps(edited(own, edits_of(steps))))
-        if not (steps or pads or deferral):
-            continue
-        _, cost = Marking(own if has_markers else edited(own, edits_of(_splits_among(steps)))).best()
-        best = _cheapest(own, [steps, *([*steps, pad] for pad in pads)], cost)
-        plans.best.extend(best)
-        if has_markers and any(edit.changes_prompt for plan in best for edit in edits_of(plan.steps)):
-            plans.same_prompt.extend(_cheapest(own, [_needed(own, splits)], cost))
-        if deferral:
-            plans.deferring.extend(_cheapest(own, [[*steps, deferral]], cost))
+    for own, sharing in _groups(sample):
+        if len(own) >= _LEAST_REQUESTS:
+            _add_plans(plans, Trials(own), sharing)
     return plans
+
+
+def _add_plans(plans: Plans, trials: Trials, sharing: list[Step]) -> None:
+    splits = split_steps(trials.sample)
+    steps = _best_steps(trials, splits, sharing)
+    pads, deferral = list(pad_steps(trials.after(steps))), _deferral(trials.after(steps))
+    if not (steps or pads or deferral):
+        return
+    _, cost = Marking(trials.after(_free(trials, steps))).best()
+    best = _cheapest(trials, [steps, *([*steps, pad] for pad in pads)], cost)
+    plans.best.extend(best)
+    if not _free(trials, splits) and any(edit.changes_prompt for plan in best for edit in edits_of(plan.steps)):
+        plans.same_prompt.extend(_cheapest(trials, [_needed(trials, splits)], cost))
+    if deferral:
+        plans.deferring.extend(_cheapest(trials, [[*steps, deferral]], cost))
 
 
 def _groups(sample: Sample) -> list[tuple[Sample, list[Step]]]:
@@ -83,56 +84,65 @@ def _groups(sample: Sample) -> list[tuple[Sample, list[Step]]]:
     return groups + [([sampled for sampled in sample if sampled.route == route], []) for route in others]
 
 
-def _steps(sample: Sample, opening: list[Step]) -> tuple[list[Step], list[Step]]:
-    """The best, and all the splits that were found."""
-    splits = split_steps(sample)
-    steps = _arranged(sample, splits)
+def _best_steps(trials: Trials, splits: list[Step], sharing: list[Step]) -> list[Step]:
+    splits = [step for step in splits if trials.cost([step]) <= trials.cost([]) * (1 + LEAST_GAIN)]
+    steps = _arranged(trials, splits)
     # A split renumbers the blocks after it, so the moves are looked for again to see whether they can do without it.
-    for count in reversed(range(1, len(splits))):
-        fewer = _arranged(sample, splits[:count])
-        if _gain(sample, fewer) < _gain(sample, steps) - LEAST_GAIN * _cost(sample, steps):
+    kept = [step for step in splits if step in steps]
+    for count in reversed(range(1, len(kept))):
+        fewer = _arranged(trials, kept[:count])
+        if _gain(trials, fewer) < _gain(trials, steps) - LEAST_GAIN * trials.cost(steps):
             break
         steps = fewer
-    if opening:  # before a fault is mended, a conversation's own requests can look like side calls
-        options = [
-            steps,
-            [*steps, *opening],
-            _needed(sample, opening + _arranged(edited(sample, edits_of(opening)), [])),
-        ]
-        steps = min(options, key=lambda option: _cost(sample, option) * (1 + LEAST_GAIN * len(option)))
-    before, after = ideal_costs(sample), ideal_costs(edited(sample, edits_of(steps)))
-    gaining = sum(new < (1 - LEAST_GAIN) * old for old, new in zip(before, after, strict=True))
-    return (steps, splits) if gaining > 1 else ([], [])  # a change that is made once is a deploy
+    if sharing:  # before a fault is mended, a conversation's own requests can look like side calls
+        options = [steps, [*steps, *sharing], _arranged(trials, sharing)]
+        steps = min(options, key=lambda option: trials.cost(option) * (1 + LEAST_GAIN * len(option)))
+    costs = zip(ideal_costs(trials.sample), ideal_costs(trials.after(steps)), strict=True)
+    gaining = sum(new < (1 - LEAST_GAIN) * old for old, new in costs)
+    return steps if gaining > 1 else []  # a change that is made once is a deploy
 
 
-def _arranged(sample: Sample, splits: list[Step]) -> list[Step]:
-    steps = [step for step in splits if _cost(sample, [step]) <= ideal_cost(sample) * (1 + LEAST_GAIN)]
-    spans: list[Span] = []
-    for holder in holders_of(sample):
-        if span := unordered_span(edited(sample, edits_of(steps)), holder):
+def _arranged(trials: Trials, opening: list[Step]) -> list[Step]:
+    """The sorts, moves and freezes that pay after those steps."""
+    steps, spans = list(opening), list[Span]()
+    for holder in holders_of(trials.sample):
+        if span := unordered_span(trials.after(steps), holder):
             steps.append(Step("block_order", str(span), (Sort(span),)))
             spans.append(span)
-    steps += move_steps(edited(sample, edits_of(steps)), spans)
+    steps += move_steps(trials.after(steps), spans)
     for at, step in enumerate(steps):
         if isinstance(sort := step.edits[0], Sort):
             other = [*steps[:at], step._replace(edits=(Follow(sort.span),)), *steps[at + 1 :]]
-            steps = other if _cost(sample, other) < (1 - _WORTH_REMEMBERING) * _cost(sample, steps) else steps
-    if any(len(sampled.outline) > 2 for sampled in sample):
+            steps = other if trials.cost(other) < (1 - _WORTH_REMEMBERING) * trials.cost(steps) else steps
+    if any(len(sampled.outline) > 2 for sampled in trials.sample):
         for what, kind in _FREEZES.items():
-            freezes = [[Step(kind, "messages", (Freeze(what, percent),)), *steps] for percent in _BATCH_PERCENTS]
-            if _cost(sample, freezes[-1]) != _cost(sample, steps):
-                steps = min([steps, *freezes], key=lambda option: _cost(sample, option))
-    return _needed(sample, steps)
+            freezes = [Step(kind, "messages", (Freeze(what, percent),)) for percent in _BATCH_PERCENTS]
+            if trials.cost(freezes[-1:]) != trials.cost([]):
+                steps = min([steps, *([freeze, *steps] for freeze in freezes)], key=trials.cost)
+    return _needed(trials, steps)
 
 
-def _needed(sample: Sample, steps: list[Step]) -> list[Step]:
+def _needed(trials: Trials, steps: list[Step]) -> list[Step]:
     """Without those that gain nothing."""
-    cost = _cost(sample, steps)
+    cost = trials.cost(steps)
     for step in reversed(steps):
-        fewer = [other for other in steps if other is not step]
-        if _cost(sample, fewer) <= cost * (1 + LEAST_GAIN):
+        if trials.cost(fewer := _without(step, steps)) <= cost * (1 + LEAST_GAIN):
             steps = fewer
     return steps
+
+
+def _without(step: Step, steps: list[Step]) -> list[Step]:
+    return [other for other in steps if other is not step]
+
+
+def _free(trials: Trials, steps: list[Step]) -> list[Step]:
+    """Those that gain nothing by themselves: the splits, where any prefix can hit."""
+    has_markers = trials.sample[-1].outline.dialect.has_markers
+    return [] if has_markers else [step for step in steps if not any(edit.changes_prompt for edit in step.edits)]
+
+
+def _gain(trials: Trials, steps: list[Step]) -> float:
+    return trials.cost(_free(trials, steps)) - trials.cost(steps)
 
 
 def _deferral(sample: Sample) -> Step | None:
@@ -147,9 +157,9 @@ def _deferral(sample: Sample) -> Step | None:
     return Step("tool_set", "tools", (DeferTools(kept),)) if kept and has_text else None
 
 
-def _cheapest(sample: Sample, options: list[list[Step]], cost: float) -> list[Plan]:
+def _cheapest(trials: Trials, options: list[list[Step]], cost: float) -> list[Plan]:
     """The plan that costs least, or none if it gains too little on `cost`."""
-    priced = [(*Marking(edited(sample, edits_of(steps))).best(), steps) for steps in options if steps]
+    priced = [(*Marking(trials.after(steps)).best(), steps) for steps in options if steps]
     if not priced:
         return []
     markers, least, steps = min(priced, key=lambda option: option[1])
@@ -157,19 +167,5 @@ def _cheapest(sample: Sample, options: list[list[Step]], cost: float) -> list[Pl
         return []
     # A split that only makes way for a move is not the fault.
     faults = [step for step in steps if step.kind != "shared_part"] or steps
-    fault = max(faults, key=lambda step: _cost(sample, [other for other in steps if other is not step]))
-    return [Plan(tuple(dict.fromkeys(sampled.route for sampled in sample)), steps, markers, fault)]
-
-
-def _splits_among(steps: list[Step]) -> list[Step]:
-    return [step for step in steps if not any(edit.changes_prompt for edit in step.edits)]
-
-
-def _gain(sample: Sample, steps: list[Step]) -> float:
-    """Where any prefix can hit, a split gains nothing by itself."""
-    free = [] if sample[-1].outline.dialect.has_markers else _splits_among(steps)
-    return _cost(sample, free) - _cost(sample, steps)
-
-
-def _cost(sample: Sample, steps: list[Step]) -> float:
-    return ideal_cost(edited(sample, edits_of(steps)))
+    fault = max(faults, key=lambda step: trials.cost(_without(step, steps)))
+    return [Plan(tuple(dict.fromkeys(sampled.route for sampled in trials.sample)), steps, markers, fault)]

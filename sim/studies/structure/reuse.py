@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from sim.prompt.drafts import Block
 from sim.prompt.drafts.draft import SYSTEM, TOOLS
@@ -30,11 +30,10 @@ def placed_blocks(outline: HashedOutline) -> Iterator[Placed]:
 
 def cached_blocks(outline: HashedOutline) -> list[SizedBlock]:
     """Those that can be in a prefix."""
-    return [b for _, blocks in outline.in_order()[:-1] for b in blocks if not _is_deferred(b)]  # type: ignore[misc]
-
-
-def _is_deferred(block: Block) -> bool:
-    return block.kind == "tool" and "defer_loading" in block.json
+    blocks: list[Block] = []
+    for role, own in outline.in_order()[:-1]:
+        blocks += [tool for tool in own if not tool.json.get("defer_loading")] if role == "tool" else own
+    return cast(list[SizedBlock], blocks)
 
 
 def ideal_cost(sample: Sample) -> float:

@@ -28,7 +28,7 @@ from sim.trace.trace import Trace
 _MOST_ROUTES = 8
 _LEAST_SHARE = 0.005  # of the bill, for a route
 # For each route. No conversation has more than a third of any of these.
-_MOST_REQUESTS, _MOST_BLOCKS, _MOST_TOKENS = 400, 20_000, 12_000_000
+_MOST_REQUESTS, _MOST_BLOCKS, _MOST_TOKENS = 400, 10_000, 12_000_000
 _NODES_PER_BLOCK = 8
 _LATEST_REQUESTS = 50_000  # of a route, among which its conversations are looked for
 _UNSEEN = SizedBlock("text", {"text": ATTRIBUTION}, id=0, tokens=0)  # it is in the body, and not in the prompt

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self
 
 from xxhash import xxh32_hexdigest
@@ -58,8 +59,10 @@ class Counted(Cut):
     def _wanted(self, text: str) -> list[int]:
         if self.unit == "char":
             return [self.count if self.count > 0 else len(text) + self.count]
+        if self.count > 0:
+            return [found.end() for found in islice(_ENDS[self.unit].finditer(text), self.count - 1, self.count)]
         starts = starts_of(self.unit, text)
-        return [starts[self.count - (self.count > 0)]] if abs(self.count) <= len(starts) else []
+        return [starts[self.count]] if -self.count <= len(starts) else []
 
 
 @dataclass(frozen=True)
