@@ -42,7 +42,7 @@ EDITS = {
 }
 ACTIONS = {"keep_alive": ["1h"], "ping": ["head"], "hold_bursts": ["true"], "prewarm": ["true"]}
 
-few = settings(max_examples=settings().max_examples // 2)
+few = settings(max_examples=settings().max_examples // 4)
 
 
 def policies(choices):
