@@ -1,9 +1,11 @@
 """The edits of `client.arrange`, on bodies. tests/test_edit_laws.py has what holds of them all."""
 
+import json
 import re
 
 import pytest
 from apps import block, tool, words
+from forms import FORMS, body_in, check, head_of, words_in
 from hypothesis import given
 from hypothesis import strategies as st
 from structured_apps import said
@@ -84,7 +86,7 @@ SUMMARY = {"system": "Summarise.", "messages": [*TURNS, said("assistant", "Done.
 
 
 def test_a_side_call_gets_its_conversations_head_and_parameters():
-    edit, head = editor("share"), {"tools": [tool("a")], "thinking": {"type": "adaptive"}, "system": "Rules."}
+    edit, head = editor("share"), {"tools": [tool("a")], "output_config": {"effort": "low"}, "system": "Rules."}
     edit(**head, messages=TURNS)
     sent = edit(**SUMMARY)
     assert {key: sent[key] for key in head} == head
@@ -98,13 +100,32 @@ def test_a_side_call_gets_its_conversations_head_and_parameters():
         [{"system": "Tenant A.", "messages": TURNS}, {"system": "Tenant B.", "messages": TURNS}],
         [{"system": "Tenant A.", "messages": TURNS, "session": "another"}],
         [{"system": "Tenant A.", "messages": TURNS, "model": "claude-haiku-4-5"}],
+        [{"system": "Rules.", "messages": TURNS, "thinking": {"type": "enabled", "budget_tokens": 4000}}],
+        [{"system": "Rules.", "messages": TURNS, "tools": [tool("a")], "tool_choice": {"type": "any"}}],
     ],
 )
-def test_no_call_gets_the_head_of_what_may_be_another_conversation(earlier):
+def test_no_call_gets_a_head_that_may_be_anothers_or_would_change_its_job(earlier):
     edit = editor("share")
     for body in earlier:
         edit(**body)
     assert edit(**SUMMARY)["system"] == "Summarise."
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_side_calls_and_cut_results_in_every_form(name):
+    form, edit = FORMS[name], sim.RequestEditor(sim.Scenario.load(set=["client.arrange=share,freeze@results:1000"]))
+    turns = [("user", ["Go."]), ("assistant", ["Which?"]), ("user", ["This."])]
+    main = body_in(form, "ab", ["Rules."], turns, ["system"])
+    side = body_in(form, "", ["Summarise."], [*turns, ("assistant", ["Done."]), ("user", ["Now."])])
+    sent = [edit(body) for body in (main, {key: side[key] for key in side if not key.startswith("tool")})][-1]
+    check(form, sent)
+    assert head_of(sent) == head_of(main)
+    assert {"Rules", "Summarise"} <= words_in(sent).keys()
+
+    turns.append(("tools", ["one"]))
+    whole = body_in(form, "ab", ["Rules."], [*turns, ("tools", ["two"])], ["system"])
+    edit(body_in(form, "ab", ["Rules."], turns, ["system"]))
+    assert edit(json.loads(json.dumps(whole).replace(words("one", 60), "[cut]"))) == whole
 
 
 def test_results_are_cut_in_batches():

@@ -1,5 +1,7 @@
 """What is learnt of a route's structure: its edits save what the known fix does, and `sim explain` names the fault."""
 
+import random
+
 import pytest
 import structured_apps as apps
 from apps import SECRET, block, chat_log, words
@@ -67,6 +69,12 @@ def test_blocks_that_keep_their_order_are_not_sorted():
     turns = [user(*(block(words((d, size), size)) for d in order for size in (9, 900))) for order in orders]
     found = proposals([logged(9 * n, messages=[turn]) for n, turn in enumerate(turns)])
     assert not any("sort" in setting or "follow" in setting for p in found.values() for setting in p.settings())
+
+
+def test_the_lines_of_a_log_are_not_sorted():
+    draw, events = random.Random(0), [words(n, 100) + "\n" for n in range(12)]
+    lines = [logged(9 * n, messages=[user(block("".join(draw.choices(events, k=20))))]) for n in range(12)]
+    assert proposals(lines) == {}
 
 
 def test_no_document_is_cut_in_two_and_moved():

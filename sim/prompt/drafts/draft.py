@@ -196,8 +196,8 @@ class Draft:
         body, changes = self._body, dict(self._fields)
         if self._has_other("tools"):
             tools = as_raw(written_blocks(self.tools, *self.form))
-            if body.tool_config and body.tools is ABSENT:
-                changes["tool_config"] = structs.replace(body.tool_config, tools=tools)
+            if (config := changes.get("tool_config", body.tool_config)) and body.tools is ABSENT:
+                changes["tool_config"] = structs.replace(config, tools=tools)
             else:
                 changes["tools"] = tools
         opening = logged_opening = self._logged_messages[: self.opening]

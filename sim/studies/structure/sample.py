@@ -110,6 +110,8 @@ def _latest_conversations(trace: Trace, requests: Ints) -> list[int]:
     limits = np.array([_MOST_REQUESTS, _MOST_BLOCKS, _MOST_TOKENS])
     chosen, room = list[int](), limits
     for own in reversed(members.values()):
+        if len(own) > _MOST_REQUESTS and len(members) < 3:  # a label for a worker or a whole log
+            own = own[-_MOST_REQUESTS:]
         tips = rows.tip[own]
         is_chunked = trace.model_of(own[0]).rules.mechanism == "prefix"  # a block is then many nodes
         blocks = trace.tree.depth(tips) // (_NODES_PER_BLOCK if is_chunked else 1)

@@ -5,10 +5,12 @@ from itertools import combinations, pairwise
 
 from sim.prompt.edits.arrange.outline import is_movable
 from sim.prompt.edits.arrange.spots import Holder, Span
-from sim.studies.structure.sample import Sample
+from sim.studies.structure.sample import Sample, tokens_of
 
 _MOST_BLOCKS = 64
 _LEAST_SWAPPED = 3  # blocks, or requests that reverse a pair
+_LEAST_SHARE = 0.25  # of the tokens
+_MOST_REPEATING = 0.2  # of the lists may have a block twice
 _MOST_BOUND = 0.3  # of the blocks may always have one neighbour, as a title has its text
 
 
@@ -23,6 +25,11 @@ def unordered_span(sample: Sample, holder: Holder) -> Span | None:
     reversals = {pair: min(count, pairs[pair[::-1]]) for pair, count in pairs.items() if pair[0] != pair[1]}
     swapped = {key for pair, count in reversals.items() if count for key in pair}
     if sum(reversals.values()) < 2 * _LEAST_SWAPPED or _are_bound(lists, swapped):
+        return None
+    # Code and logs have lines in common too, but repeat them, and are mostly other lines.
+    repeating = sum(len(set(keys)) < len(keys) for keys in lists)
+    share = tokens_of(b for own in held for b in own if b.key in swapped) / max(sum(map(tokens_of, held)), 1)
+    if repeating > _MOST_REPEATING * len(lists) or share < _LEAST_SHARE:
         return None
     places_of = [[at for at, key in enumerate(keys) if key in swapped] for keys in lists]
     margins = [(own[0], len(keys) - 1 - own[-1]) for keys, own in zip(lists, places_of, strict=True) if own]

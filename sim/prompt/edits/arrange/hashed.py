@@ -154,8 +154,9 @@ class HashedOutline(Outline):
     def settings(self) -> Blocks:
         return self.hidden
 
-    def use_settings(self, settings: Blocks) -> None:
+    def use_settings(self, settings: Blocks) -> bool:
         self.hidden = settings
+        return True
 
     def takes_text(self, holder: int) -> bool:
         return super().takes_text(holder) and (holder < 0 or not self.turns[holder].is_whole)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from sim.prompt.bodies.body import Body
 from sim.prompt.dialect import Api
 from sim.prompt.drafts import Block, Draft
 from sim.prompt.drafts.block import Json
@@ -14,8 +15,8 @@ ATTRIBUTION = "x-anthropic-billing-header:"
 
 # What a side call must have in common with its conversation, besides the prompt.
 _SETTINGS = (
-    *("tool_choice", "thinking", "output_config", "context_management", "anthropic_beta", "betas", "speed"),
-    *("reasoning", "reasoning_effort", "parallel_tool_calls", "prompt_cache_key", "additional_fields"),
+    *("tool_choice", "tool_config", "output_config", "context_management", "anthropic_beta", "betas", "speed"),
+    *("reasoning", "reasoning_effort", "parallel_tool_calls", "prompt_cache_key"),
 )
 
 
@@ -55,7 +56,8 @@ class Outline(ABC):
         """The parameters that are part of its prefix, for `use_settings` of another."""
 
     @abstractmethod
-    def use_settings(self, settings: Any) -> None: ...
+    def use_settings(self, settings: Any) -> bool:
+        """False, with nothing changed, if the call could not do its own job under them."""
 
     @property
     @abstractmethod
@@ -115,11 +117,17 @@ class BodyOutline(Outline):
     def has_sent_last(self) -> bool:
         return self.draft.sent_last > 0
 
-    def settings(self) -> dict[str, Any]:
-        return {name: getattr(self.body, name) for name in _SETTINGS}
+    def settings(self) -> Body:
+        return Body(**{name: getattr(self.body, name) for name in (*_SETTINGS, "thinking", "additional_fields")})
 
-    def use_settings(self, settings: dict[str, Any]) -> None:
-        self.draft.set(**settings)
+    def use_settings(self, settings: Body) -> bool:
+        """Thinking limits `max_tokens` and sampling, and a forced tool or a format decides the reply's shape."""
+        ours, theirs = (body.parameters(self.dialect.rules) for body in (self.body, settings))
+        shapes_reply = ours["format"] or theirs["format"] or self.body.forces_tool() or settings.forces_tool()
+        if shapes_reply or ours["thinking"] != theirs["thinking"]:
+            return False
+        self.draft.set(**{name: getattr(settings, name) for name in _SETTINGS})
+        return True
 
     def takes_text(self, holder: int) -> bool:
         return super().takes_text(holder) and (holder < 0 or not self.draft.messages[holder].is_whole)

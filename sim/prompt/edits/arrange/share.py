@@ -63,10 +63,9 @@ class _Sharer:
         histories = _histories(outline)
         earlier = next(filter(lambda key: key is not None, map(self._sent_with.get, reversed(histories[:-1]))), None)
         head = self._heads.get(earlier) if earlier and earlier != own_key else None
-        if head and _is_side_call(own, head):
+        if head and _is_side_call(own, head) and outline.use_settings(head.settings):
             outline.set_blocks(TOOLS, head.tools)
             outline.set_blocks(SYSTEM, head.system)
-            outline.use_settings(head.settings)
             instructions = [block for block in own.system if block.key not in _keys(head.system) and is_movable(block)]
             outline.send_last(instructions, outline.can_append_system)
         elif histories:
