@@ -28,7 +28,7 @@ from sim.trace.trace import Trace
 _MOST_ROUTES = 8
 _LEAST_SHARE = 0.005  # of the bill, for a route
 # For each route. No conversation has more than a third of any of these.
-_MOST_REQUESTS, _MOST_BLOCKS, _MOST_TOKENS = 400, 20_000, 12_000_000
+_MOST_REQUESTS, _MOST_BLOCKS, _MOST_TOKENS = 400, 10_000, 12_000_000
 _NODES_PER_BLOCK = 8
 _LATEST_REQUESTS = 50_000  # of a route, among which its conversations are looked for
 _UNSEEN = SizedBlock("text", {"text": ATTRIBUTION}, id=0, tokens=0)  # it is in the body, and not in the prompt
@@ -110,6 +110,8 @@ def _latest_conversations(trace: Trace, requests: Ints) -> list[int]:
     limits = np.array([_MOST_REQUESTS, _MOST_BLOCKS, _MOST_TOKENS])
     chosen, room = list[int](), limits
     for own in reversed(members.values()):
+        if len(own) > _MOST_REQUESTS and len(members) < 3:  # a label for a worker or a whole log
+            own = own[-_MOST_REQUESTS:]
         tips = rows.tip[own]
         is_chunked = trace.model_of(own[0]).rules.mechanism == "prefix"  # a block is then many nodes
         blocks = trace.tree.depth(tips) // (_NODES_PER_BLOCK if is_chunked else 1)
