@@ -50,6 +50,8 @@ def test_the_log_is_never_its_own_output_and_a_refusal_leaves_the_old_file(tmp_p
     out.write_text("old")
     with pytest.raises(sim.InputError, match="is an input"):
         sim.apply(tmp_path / "log.jsonl", log)
+    with pytest.raises(sim.InputError, match="cannot write"):
+        sim.apply(log, tmp_path / "missing" / "out.jsonl")
     with pytest.raises(sim.InputError, match="compact_at cannot be applied"):
         sim.apply(log, out, sim.Scenario.load(set=["client.compact_at=100k"]))
     assert (log.read_text(), out.read_text(), len(list(tmp_path.iterdir()))) == (FILES["request log"], "old", 2)

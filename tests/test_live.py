@@ -194,3 +194,12 @@ def test_threads_can_share_an_editor_and_no_session_gets_anothers_history():
             [line["request"] for line in sent if line["session"] == s] for s in sessions
         ]
     assert len(sent[-1]["request"]["messages"]) == 9
+
+
+def test_a_model_that_is_named_in_the_url_is_found_there(client_of, seen):
+    http = client_of(anthropic.Anthropic)._client
+    vertex = anthropic.AnthropicVertex(
+        region="r", project_id="p", access_token=KEY, base_url="http://mock.invalid", http_client=http
+    )
+    sim.edit_requests(vertex, FIX).messages.create(**ASKED)
+    assert (bodies(seen)[0]["messages"], "model" in bodies(seen)[0]) == (EDITED["messages"], False)

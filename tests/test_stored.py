@@ -41,7 +41,8 @@ def test_settings_and_rules_give_the_first_releases_bill():
     lines = [line | {"route": route} for route in ("chat", "other") for line in chat_log("clock", conversations=1)]
     with trace_file(lines) as path:
         summary = sim.run(path, sim.Scenario.load(STORED / "settings-v1.toml")).summary
-    assert summary.cost == pytest.approx(0.05612844)
+    # That release left out the labels of the values that move, and the hidden tool prompt of each ping.
+    assert 0.05612844 < summary.cost == pytest.approx(0.05714004)
 
 
 def test_a_workload_gives_the_first_releases_trace():

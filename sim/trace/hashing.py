@@ -85,7 +85,8 @@ class Hashing:
         )
         try:
             return editors.edit(request)
-        except (ValidationError, FieldError):  # the encoder says what is wrong with the body
+        except (ValidationError, FieldError):  # the encoder says what is wrong with the body, if it matters
+            self._notes.count("The text of {} was not edited, since the body is in no form that an API takes.")
             return request
 
     def _encode(self, call: Call, body: Body) -> None:

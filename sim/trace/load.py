@@ -8,6 +8,7 @@ from msgspec import structs
 
 from sim.errors import InputError, shown
 from sim.progress import Progress, silent
+from sim.prompt.edits.normalize import Normalize
 from sim.rules import ENGINES
 from sim.scenario import Scenario
 from sim.trace.builder import Builder
@@ -78,7 +79,8 @@ def read_traffic(
         raise InputError(" ".join([f"{', '.join(map(str, paths))}: no requests found.", *notes.sentences(), *hint]))
     edits = [edit for own in scenario.text_edits().values() for edit in own if edit.needs_text]
     if edits and not notes.files_with_bodies:
-        raise InputError(f"the edit {edits[0]} works on the text of request bodies, and this trace has none")
+        key = "normalize" if isinstance(edits[0], Normalize) else "arrange"
+        raise InputError(f"client.{key}={edits[0]} works on the text of request bodies, and this trace has none")
     trace = builder.finish(notes)
     return dated_by_day(trace) or note_sizes_only(trace)
 

@@ -1,7 +1,6 @@
 """`sim apply`: the request log as it would have been sent under some settings."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,7 +18,7 @@ from sim.progress import Progress, silent
 from sim.prompt.blocks import Refusal
 from sim.scenario import Scenario
 from sim.studies.apply.sending import Sender
-from sim.studies.apply.spool import Extent, Spool, Spooled, spool_bodies
+from sim.studies.apply.spool import Extent, Spool, Spooled, spool_beside, spool_bodies
 from sim.trace.calls import Label
 from sim.trace.io.times import as_date
 from sim.trace.load import on_api
@@ -70,8 +69,7 @@ def apply(
     _check(trace, scenario, out)
     simulation = simulate(trace, scenario, progress)
     held = _held_until_us(simulation)
-    with tempfile.TemporaryFile(dir=Path(out).resolve().parent) as file:
-        spool = Spool(file)
+    with spool_beside(out) as spool:
         bodies = spool_bodies(trace, spool, progress)
         if not bodies:
             raise InputError("the log changed while it was being read; use a copy of it")
@@ -102,8 +100,6 @@ def _check(trace: Trace, scenario: Scenario, out: PathLike) -> None:
         raise InputError("sim apply reads its log twice, so give it as a file and not through a pipe")
     if os.path.exists(out) and any(os.path.samefile(out, file) for file in trace.files):
         raise InputError(f"{out}: this is an input of the run; write to another file")
-    if not os.access(Path(out).resolve().parent, os.W_OK):
-        raise InputError(f"{out}: cannot write: its folder is missing or read-only")
     for policy in (scenario.client, *scenario.routes.values()):
         for key in policy.settings().keys() & _FOR_AGENTS:
             raise InputError(f"{key} cannot be applied to a log, since only the model can write the summary")

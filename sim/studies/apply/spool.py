@@ -1,6 +1,10 @@
 """Reads a log again for its bodies, and keeps them on disk, since a log need be neither in order nor small."""
 
+import os
+import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import IO, NamedTuple
 
@@ -9,6 +13,8 @@ import numpy as np
 from msgspec import Struct
 from xxhash import xxh3_64_intdigest
 
+from sim.errors import InputError
+from sim.files import PathLike
 from sim.progress import Progress
 from sim.prompt.blocks import Blocks
 from sim.prompt.bodies.whole import Fields, edited_fields
@@ -38,6 +44,16 @@ class Spool:
     def __getitem__(self, extent: Extent) -> bytes:
         self._file.seek(extent.offset)
         return self._file.read(extent.size)
+
+
+@contextmanager
+def spool_beside(out: PathLike) -> Iterator[Spool]:
+    """The text goes only to the disk that the user chose for it, in a file with no name. Raises InputError."""
+    try:
+        with tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(out))) as file:
+            yield Spool(file)
+    except OSError as error:
+        raise InputError(f"{out}: cannot write: {error.strerror or error}") from None
 
 
 class Spooled(Struct, gc=False):
