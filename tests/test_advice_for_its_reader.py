@@ -11,6 +11,7 @@ from support import SONNET, jsonl, logged, native, run, trace_file, user
 import sim
 from sim.report.views import advise as view
 from sim.studies.advise import audience
+from sim.studies.advise.present import find_present
 from sim.studies.advise.sampling import sample
 from sim.studies.convert import to_native
 
@@ -174,7 +175,7 @@ def test_an_earlier_compaction_is_advised_in_each_agents_setting():
 
 
 def days_of_bursts(faulty, days=8):
-    """Two conversations a day. On a faulty day, their turns are further apart than the TTL."""
+    """Three conversations a day. On a faulty day, their turns are further apart than the TTL."""
     return [
         native(
             day * DAY + start + turn * (400 if day in faulty else 40),
@@ -182,7 +183,7 @@ def days_of_bursts(faulty, days=8):
             session=f"{day} {start}",
         )
         for day in range(days)
-        for start in (30_000, 50_000)
+        for start in (30_000, 40_000, 50_000)
         for turn in range(10)
     ]
 
@@ -201,6 +202,19 @@ def test_a_fault_that_has_just_begun_counts_in_full(faulty):
 def test_a_fault_that_is_fixed_counts_for_nothing(faulty):
     found = advise(days_of_bursts(faulty))
     assert (found.advice, bool(found.changed_at)) == ([], True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_slow_conversations_and_weekends_are_no_change(seed):
+    draw, lines = random.Random(seed), []
+    for day in range(14):
+        for chat in range(1 if day % 7 > 4 else 5):
+            time, read, mean_s = day * DAY + draw.uniform(9, 17) * 3600, 0, draw.choice([40, 40, 500])
+            for size in range(8000, draw.randint(11_000, 30_000), 1000):
+                lines.append(counted(time, read, size - read, f"{day} {chat}"))
+                pause = draw.expovariate(1 / mean_s) + 3
+                time, read = time + pause, size if pause < 300 else 0
+    assert find_present(run(lines).simulation).start == 0
 
 
 def test_a_fault_that_comes_and_goes_is_not_taken_for_fixed():

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sim._core import CAUSES
-from sim.columns import Bools, Floats, Ints, group_rows
+from sim.columns import Bools, Floats, Ints, distinct, group_rows
 from sim.hosted.what_if import Simulation
 from sim.studies.explain.findings import Finding
 from sim.trace.io.times import as_date
-from sim.trace.trace import Trace
+from sim.trace.trace import Requests, Trace
 from sim.units import MICROS
 
 DAY_US = 86_400 * MICROS
@@ -21,7 +21,9 @@ _MOST_FAULTS = 24
 _LEAST_REQUESTS = 10  # on each side of a change
 _LEAST_EVIDENCE = 10.0  # the log of a likelihood ratio
 _LEAST_SHARE = 0.02  # of the bill, for a fault while it lasts
-_MARGIN = 2  # by which the traffic since a change differs from every like stretch before it
+_LEAST_SESSIONS = 3
+_CLUMP_REQUESTS = 20
+_MARGIN = 3  # by which the traffic since a change differs from every like stretch before it
 _WEEKEND_DAYS = 2  # a lull must outlast this
 
 
@@ -92,7 +94,7 @@ def _last_fault_change(simulation: Simulation) -> int:
     trace, cost, start = simulation.trace, simulation.ledger.cost(), 0
     for lost in _faults(simulation):
         missed, since = lost > 0, 0
-        while step := _change(missed[since:], lost[since:], cost[since:]):
+        while step := _change(missed[since:], lost[since:], cost[since:], trace.requests.take(slice(since, None))):
             if not _is_in_a_lull(trace, missed, since + step):
                 start = max(start, since + step)
             since += step
@@ -119,27 +121,50 @@ def _is_in_a_lull(trace: Trace, missed: Bools, start: int) -> bool:
     return bool(not has_run and rows.time_us[-1] - rows.time_us[start - 1] <= (_WEEKEND_DAYS + 1) * DAY_US)
 
 
-def _change(missed: Bools, lost: Floats, cost: Floats) -> int:
+def _change(missed: Bools, lost: Floats, cost: Floats, rows: Requests) -> int:
     """The request at which these misses began or ended, or 0. They come in runs, so a likely split is not enough."""
-    count, places = len(missed), np.flatnonzero(missed)
-    # The likeliest split is just before a miss or just after one.
-    splits = np.append(places, places + 1)
-    misses = np.append(np.arange(len(places)), np.arange(len(places)) + 1)
-    fits = (splits >= _LEAST_REQUESTS) & (splits <= count - _LEAST_REQUESTS)
-    if not fits.any():
-        return 0
-    splits, misses = splits[fits], misses[fits]
-    likelihoods = _likelihood(misses, splits) + _likelihood(len(places) - misses, count - splits)
-    split = int(splits[likelihoods.argmax()])
-    if likelihoods.max() - _likelihood(np.array(len(places)), np.array(count)) < _LEAST_EVIDENCE:
+    count, (split, evidence) = len(missed), _likeliest_split(missed)
+    if not split or evidence < _LEAST_EVIDENCE * max(_clumping(missed[:split]), _clumping(missed[split:])):
         return 0
     rate = missed[split:].mean()
     if rate > missed[:split].mean():
         lasted, is_new = slice(split, count), rate > _MARGIN * _rates(missed[:split], count - split).max()
+        near = np.arange(split, split - _LEAST_REQUESTS, -1)
     else:
-        lasted = slice(places[0], split)
+        lasted = slice(missed.argmax(), split)
         is_new = _MARGIN * rate < _rates(missed[lasted], count - split).min()
-    return split if is_new and lost[lasted].sum() >= _LEAST_SHARE * cost[lasted].sum() else 0
+        near = np.arange(split, split + _LEAST_REQUESTS)
+    if not is_new or lost[lasted].sum() < _LEAST_SHARE * cost[lasted].sum():
+        return 0
+    # One or two slow conversations, or quick ones, are no change. A job may have one session for all its calls.
+    needed = min(_LEAST_SESSIONS, len(distinct(rows.session)) // 2)
+    if min(len(distinct(rows.session[split:])), len(distinct(rows.session[missed]))) < needed:
+        return 0
+    # The first request of a conversation misses nothing, with the fault or without. So the change was in a pause.
+    return int(near[(rows.time_us[near] - rows.time_us[near - 1]).argmax()])
+
+
+def _likeliest_split(missed: Bools) -> tuple[int, float]:
+    """Into two rates, and the log of how much likelier that is than one. It is 0 if there are too few requests."""
+    count, places = len(missed), np.flatnonzero(missed)
+    splits = np.append(places, places + 1)  # just before a miss, or just after one
+    misses = np.append(np.arange(len(places)), np.arange(len(places)) + 1)
+    fits = (splits >= _LEAST_REQUESTS) & (splits <= count - _LEAST_REQUESTS)
+    if not fits.any():
+        return 0, 0.0
+    splits, misses = splits[fits], misses[fits]
+    likelihoods = _likelihood(misses, splits) + _likelihood(len(places) - misses, count - splits)
+    return int(splits[likelihoods.argmax()]), likelihoods.max() - _likelihood(np.array(len(places)), np.array(count))
+
+
+def _clumping(missed: Bools) -> float:
+    """How many misses come as one: their variance over that of chance, on either side of any change of their own."""
+    ratios = [1.0]
+    for part in np.split(missed, [_likeliest_split(missed)[0]]):
+        if part.any() and not part.all():
+            length = min(_CLUMP_REQUESTS, len(part) // 3)
+            ratios.append(_rates(part, length).var() * length / part.var())
+    return max(ratios)
 
 
 def _rates(missed: Bools, length: int) -> Floats:
