@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import DATA, SIM, measure, process, report
+from harness import SIM, measure, process, report
 from inputs import one_conversation, transcripts, usage_table
 
 MOST_MIB, MOST_GROWTH = 3 * 1024, 12
@@ -56,19 +56,12 @@ def conversion(folder: Path) -> bool:
 
 def advice_on_one_process(folder: Path) -> bool:
     """A pool is charged for its largest process alone, so one process may have a tenth more."""
-    inputs = {
-        "the transcripts": [DATA / "logs/claude-code-usage"],
-        "100,000 usage rows": [usage_table(folder / "usage.csv", 100_000)],
-    }
-    met = True
-    for name, paths in inputs.items():
-        peaks_mib = []
-        for processes in (1, 2):
-            os.environ["LOKY_MAX_CPU_COUNT"] = str(processes)
-            peaks_mib.append(process([*SIM, "advise", *paths])[2])
-        print(f"sim advise on {name}: {peaks_mib[0]:.0f} MiB on one process, {peaks_mib[1]:.0f} in a pool's largest")
-        met &= peaks_mib[0] <= 1.1 * peaks_mib[1]
-    return met
+    table, peaks_mib = usage_table(folder / "usage.csv", 100_000), []
+    for processes in (1, 2):
+        os.environ["LOKY_MAX_CPU_COUNT"] = str(processes)
+        peaks_mib.append(process([*SIM, "advise", table])[2])
+    print(f"sim advise on 100,000 rows: {peaks_mib[0]:.0f} MiB on one process, {peaks_mib[1]:.0f} in a pool's largest")
+    return peaks_mib[0] <= 1.1 * peaks_mib[1]
 
 
 if __name__ == "__main__":

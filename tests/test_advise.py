@@ -69,7 +69,8 @@ def test_a_fix_that_changes_no_request_is_not_called_a_replay():
         line["request"]["tools"] += [tool(f"zone{n}") for n in range(30)]
     for line in lines:
         line["request"]["tools"] = line["request"]["tools"][4:]
-    assert [finding.kind for finding in advise(lines).not_replayed] == ["tool_set"]
+    found = advise(lines, "model=claude-3-5-haiku")  # which cannot defer tools either
+    assert [finding.kind for finding in found.not_replayed] == ["tool_set"]
 
 
 def test_standard_input_cannot_be_read_again():

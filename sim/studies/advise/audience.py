@@ -90,7 +90,7 @@ def _describe(study: Study, searched: Study, discounts: bool) -> list[str]:
             "What is advised was then replayed on every request."
         )
     rows = study.trace.requests
-    if (alone := np.count_nonzero(rows.inferred & (rows.session == UNKNOWN))) > len(rows) / 10:
+    if (alone := int(np.count_nonzero(rows.inferred & (rows.session == UNKNOWN)))) > len(rows) / 10:
         sentences.append(
             f"With no session on {counted(alone, 'request')}, a conversation that resumes after its entry lapsed may "
             "look like a new one. A longer TTL or pings could then save more; log a session to know."

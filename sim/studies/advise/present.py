@@ -131,7 +131,7 @@ def _change(missed: Bools, lost: Floats, cost: Floats, rows: Requests) -> int:
         lasted, is_new = slice(split, count), rate > _MARGIN * _rates(missed[:split], count - split).max()
         near = np.arange(split, split - _LEAST_REQUESTS, -1)
     else:
-        lasted = slice(missed.argmax(), split)
+        lasted = slice(int(missed.argmax()), split)
         is_new = _MARGIN * rate < _rates(missed[lasted], count - split).min()
         near = np.arange(split, split + _LEAST_REQUESTS)
     if not is_new or lost[lasted].sum() < _LEAST_SHARE * cost[lasted].sum():

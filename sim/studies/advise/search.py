@@ -95,7 +95,8 @@ class Search:
 def _simpler(policy: Policy) -> Iterator[Policy]:
     yield from (structs.replace(policy, **{key: None}) for key in policy.settings())
     for key in ("markers", "arrange"):
-        if len(items := getattr(policy, key) or ()) > 1:
+        items = getattr(policy, key)
+        if items and len(items) > 1:
             for index in range(len(items)):
                 yield structs.replace(policy, **{key: type(items)([*items[:index], *items[index + 1 :]])})
 

@@ -80,7 +80,7 @@ def title(option: Option, worded: list[Worded]) -> str:
 
 def instructions(study: Study, choice: Choice) -> list[str]:
     """What to change in the application, in the words of each API that it calls."""
-    sentences = []
+    sentences: list[str] = []
     for routes, policy, covered in _sections(study, choice, choice):
         route = covered.trace.route_name(covered.trace.requests.route[covered.requests[0]])
         given, ttls = study.scenario.client | study.scenario.routes.get(route, Policy()), set(_ttls(covered))
