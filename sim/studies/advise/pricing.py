@@ -150,8 +150,13 @@ def _ranked(lines: list[Line], least: float) -> list[Line]:
         return any(other.worth > line.worth - trouble for other in rivals)
 
     kept = [line for line in lines if not (line.advice.name.startswith("combination") and is_needless(line))]
-    # At the same saving, the change that needs no evaluation goes first.
-    return sorted(kept, key=lambda line: (bool(line.advice.reason), least * line.advice.changes_prompt - line.worth))
+    return sorted(kept, key=lambda line: (bool(line.advice.reason), least * _effort(line.choice) - line.worth))
+
+
+def _effort(choice: Choice) -> float:
+    """Which of two equal savings goes first: one that needs no evaluation, or else the one with fewer edits."""
+    edits = max(len(policy.edits()) for policy in choice.policies())
+    return choice.changes_prompt + min(edits, 10) / 10
 
 
 def _role(line: Line, first: Line) -> Role:
