@@ -1,6 +1,7 @@
 """Small applications with a fault in the structure of their prompts. Each yields its log, as written or as mended."""
 
 import random
+from functools import cache
 
 from apps import block, tool, words
 from support import MARK, SONNET, assistant, logged, user
@@ -8,6 +9,7 @@ from support import MARK, SONNET, assistant, logged, user
 HAIKU, GPT, NEWER_GPT = "claude-haiku-4-5", "gpt-5", "gpt-5.6-sol"
 
 
+@cache
 def lines(seed, count):
     return "".join(words((seed, n), 12).capitalize() + ".\n" for n in range(count))
 

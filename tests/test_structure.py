@@ -24,7 +24,8 @@ def cost(lines, *settings):
 
 def share_of_known_saving(app, settings):
     written = list(app(False))
-    return (cost(written) - cost(written, *settings)) / (cost(written) - cost(app(True)))
+    before = cost(written)
+    return (before - cost(written, *settings)) / (before - cost(app(True)))
 
 
 @pytest.mark.parametrize("app", apps.APPS, ids=lambda app: app.__name__)

@@ -29,13 +29,13 @@ class Client:
         self._warms_up = any(policy.prewarm for policy in policies.in_use())
         self._head_lapses_us: dict[int, int] = {}  # by node, as far as the application can tell
         self.held_until_us: dict[int, int] = {}  # by request, in the order in which they went
-        self._batches = Batches(env, self._release_from_batch)
+        self._batches = Batches(env)
 
     def submit(self, number: int, request: Request, now_us: int) -> None:
         """Send a request that has just come up, now or later. Raises TooManyPingsError."""
         policy = self._policies[request.route]
         if policy.order_batch and policy.batch:
-            self._batches.add(number, request, now_us, policy.batch.micros)
+            self._batches.add(number, request, now_us, policy.batch.micros, self._release_from_batch)
         else:
             self._release(number, request, now_us)
 

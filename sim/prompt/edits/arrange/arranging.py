@@ -18,9 +18,14 @@ class Arranging(Edit):
     examples: ClassVar[str]
 
     @classmethod
-    @abstractmethod
     def parse(cls, arguments: str) -> Self:
-        """From what follows `verb@`. Raises ValueError."""
+        """From what follows `verb@`, which by default is nothing. Raises ValueError."""
+        if arguments:
+            raise ValueError(arguments)
+        return cls()
+
+    def __str__(self) -> str:
+        return self.verb
 
     @abstractmethod
     def arranger(self) -> Arranger:

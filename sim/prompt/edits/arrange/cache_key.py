@@ -1,7 +1,6 @@
 """Gives the requests that share a prefix one `prompt_cache_key`, by which OpenAI sends them to one machine."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from xxhash import xxh3_64_hexdigest
 
@@ -18,15 +17,6 @@ class SetCacheKey(Arranging):
     verb, examples = "key", "key"
     changes_prompt = False
     needs_text = True
-
-    @classmethod
-    def parse(cls, arguments: str) -> Self:
-        if arguments:
-            raise ValueError(arguments)
-        return cls()
-
-    def __str__(self) -> str:
-        return self.verb
 
     def described(self, dialect: Dialect) -> str:
         return (

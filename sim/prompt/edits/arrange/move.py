@@ -33,6 +33,10 @@ class Move(Arranging):
         return f"move@{self.source}:{self.target}"
 
     def described(self, dialect: Dialect) -> str:
+        source, target = self.source, self.target
+        if isinstance(target, Spot) and target.holder == source.holder and target.block > 0:
+            others = "the first of the other blocks" if target.block == 1 else f"the first {target.block} other blocks"
+            return f"Move {source.described()} to follow {others}."
         if isinstance(self.target, Spot):
             return f"Put {self.source.described()} {self.target.described_as_gap()} instead."
         where = "as a system message after" if self.target == APPENDED else "at the end of"

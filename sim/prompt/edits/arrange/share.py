@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from sim.columns import UNKNOWN
 from sim.prompt.dialect import Dialect
@@ -32,15 +32,6 @@ class Share(Arranging):
 
     verb, examples = "share", "share"
     remembers = True
-
-    @classmethod
-    def parse(cls, arguments: str) -> Self:
-        if arguments:
-            raise ValueError(arguments)
-        return cls()
-
-    def __str__(self) -> str:
-        return self.verb
 
     def described(self, dialect: Dialect) -> str:
         return (
