@@ -156,7 +156,7 @@ def _ranked(lines: list[Line], least: float) -> list[Line]:
 def _effort(choice: Choice) -> float:
     """Which of two equal savings goes first: one that needs no evaluation, or else the one with fewer edits."""
     edits = max(len(policy.edits()) for policy in choice.policies())
-    return choice.changes_prompt + min(edits, 10) / 10
+    return choice.changes_prompt + min(edits, 4) / 4
 
 
 def _role(line: Line, first: Line) -> Role:
