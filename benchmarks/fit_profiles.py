@@ -11,6 +11,7 @@ from sim.latency import fitting
 from sim.latency.profile import Coverage, DeviceProfile, Link, Overhead, write_profile
 from sim.latency.steps import step_model
 from sim.model.config import shape_of
+from sim.model.parallel import Parallel
 
 FOLDER = Path(__file__).resolve().parents[1] / "sim" / "latency" / "profiles"
 TILES = (16, 64, 128)
@@ -80,7 +81,7 @@ def fit_overhead(profiles: dict[str, DeviceProfile]) -> Overhead:
     # A short prompt's first token, less one decode step of the same stack, is the cost of taking a request in.
     waits = []
     for row in public.rows("e2e_concurrency1", model="llama-2-70b", input_tokens=128):
-        model = step_model(large, profiles[row["gpu"].removesuffix("_sxm")], int(row["tp"]))
+        model = step_model(large, profiles[row["gpu"].removesuffix("_sxm")], Parallel(int(row["tp"])))
         prefill_s, decode_s = model.seconds([0, 128], [128, 1], 1)
         waits.append((float(row["ttft_ms"]) - float(row["itl_ms"])) / 1000 - (prefill_s - decode_s))
     start = Overhead(request_s=round(float(np.median(waits)), 4), step_s=1e-3, sequence_s=1e-5)

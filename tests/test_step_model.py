@@ -14,6 +14,7 @@ import sim
 from sim.latency.profile import Attention, DeviceProfile, Link, Matmul, Overhead, device_names, load_profile
 from sim.latency.steps import step_model
 from sim.model.config import built_in_shapes, shape_of
+from sim.model.parallel import Parallel
 
 LLAMA = shape_of("llama-3.1-8b")
 CONFIG = {
@@ -116,7 +117,7 @@ def test_few_tokens_fetch_few_experts_and_a_window_bounds_attention():
 def test_all_reduce_and_overheads():
     profile = device(all_reduce={2: Link(1e-5, 1e11)}, overhead=Overhead(step_s=1e-3, sequence_s=1e-4))
     expected = 64 * (1e-5 + 300 * 4096 * 2 / 1e11) + 1e-3 + 3e-4
-    assert step_model(LLAMA, profile, 2).seconds(0, 100, 3) == pytest.approx(expected)
+    assert step_model(LLAMA, profile, Parallel(2)).seconds(0, 100, 3) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", device_names())

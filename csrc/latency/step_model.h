@@ -66,6 +66,13 @@ public:
         return attention_s + look_up(by_tokens_, tokens) + look_up(by_sequences_, sequences);
     }
 
+    // Data-parallel attention ranks step together, as they meet in every layer of experts. An idle one has an empty batch.
+    double seconds(const std::vector<Batch>& ranks) const {
+        double slowest_s = 0;
+        for (const Batch& batch : ranks) slowest_s = std::max(slowest_s, seconds(batch));
+        return slowest_s;
+    }
+
 private:
     // Past its end, a table goes on in a straight line.
     static double look_up(const std::vector<double>& table, double index) {

@@ -13,6 +13,7 @@ from sim.fleet.traffic import NEVER_NS
 from sim.latency.first_token import OUTPUT_TOKENS_PER_S
 from sim.latency.profile import DeviceProfile, describe, load_profile
 from sim.latency.steps import plain_step_model, step_model
+from sim.model.parallel import Parallel
 from sim.scenario import Fleet, Latency, Scenario
 from sim.units import NANOS, counted
 
@@ -129,7 +130,8 @@ class Hardware:
             output_rate = self.latency.output_tokens_per_s or OUTPUT_TOKENS_PER_S
             return plain_step_model(prefill_rate / slowdown, output_rate / slowdown)
         fp8_kv = self.settings.kv_dtype == "fp8"
-        return step_model(self.serving.shape, self.profile, self.tensor_parallel, fp8_kv, slowdown)
+        parallel = Parallel(self.tensor_parallel)
+        return step_model(self.serving.shape, self.profile, parallel, fp8_kv=fp8_kv, slowdown=slowdown)
 
     def engine_config(self, page_tokens: int) -> _core.EngineConfig:
         settings, shape, engine = self.settings, self.serving.shape, self.serving.engine

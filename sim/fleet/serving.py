@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sim.errors import InputError
 from sim.latency.profile import DeviceProfile, load_profile
 from sim.model.config import DEFAULT_SHAPE, find_shape, shape_of
 from sim.model.shape import Shape
@@ -34,6 +35,15 @@ class Serving:
         if len(logged) > 1:
             assumptions.append(f"The log's {len(logged)} models share the fleet, but not each other's prefixes.")
         return cls(shape=shape, engine=engine, assumptions=assumptions)
+
+
+def device_profile(scenario: Scenario) -> tuple[str, DeviceProfile]:
+    """The fleet's GPU, by the name that prices it, and its profile. Raises InputError if the two disagree."""
+    gpu = scenario.fleet.gpu
+    profile = load_profile(scenario.latency.profile or gpu or DEFAULT_GPU)
+    if not isinstance(profile, DeviceProfile):
+        raise InputError(f"{profile.name} is the profile of a hosted API, and a fleet needs that of a device")
+    return gpu or profile.name, profile
 
 
 def _named_shape(scenario: Scenario, logged: set[str]) -> Shape | None:

@@ -15,6 +15,7 @@ from sim.columns import Floats
 from sim.latency.first_token import hosted_curve
 from sim.latency.profile import Attention, DeviceProfile, HostedProfile, Link, Matmul, Overhead
 from sim.latency.steps import attention_model, grouped_layers, matmul_s, step_model
+from sim.model.parallel import Parallel
 from sim.model.shape import Shape
 
 Points = NDArray[np.void]
@@ -167,7 +168,8 @@ def fit_link(points: Points) -> Link:
 
 def prompt_times(profile: DeviceProfile, points: Points, shape: Shape, gpus: int = 1) -> Floats:
     """Time to first token on an idle engine."""
-    return profile.overhead.request_s + step_model(shape, profile, gpus).seconds(points["cached"], points["new"], 1)
+    steps = step_model(shape, profile, Parallel(gpus))
+    return profile.overhead.request_s + steps.seconds(points["cached"], points["new"], 1)
 
 
 def correct(profile: DeviceProfile, points: Points, shape: Shape, gpus: int = 1) -> DeviceProfile:

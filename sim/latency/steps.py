@@ -10,6 +10,7 @@ from sim import _core
 from sim.columns import Floats
 from sim.errors import InputError
 from sim.latency.profile import Attention, DeviceProfile, Matmul
+from sim.model.parallel import ONE_GPU, Parallel
 from sim.model.shape import Shape
 
 _TABLE_LENGTH = 8193  # up to the default batch; a larger one is extrapolated
@@ -17,9 +18,20 @@ _ELEMENTWISE_LAUNCHES = 5  # in a layer: two norms, the rotation, the KV write a
 
 
 def step_model(
-    shape: Shape, profile: DeviceProfile, gpus: int = 1, fp8_kv: bool = False, slowdown: float = 1.0
+    shape: Shape,
+    profile: DeviceProfile,
+    parallel: Parallel = ONE_GPU,
+    *,
+    engine: str = "vllm",
+    fp8_kv: bool = False,
+    draft_tokens: int = 0,
+    slowdown: float = 1.0,
 ) -> _core.StepModel:
-    """Times the steps of a model that is split over `gpus`. Raises InputError if it cannot be split so."""
+    """Times the steps of one replica. Raises InputError if the model cannot be split so.
+
+    With `draft_tokens`, a step drafts that many tokens for each decode, and verifies them with the decode's own.
+    """
+    gpus = parallel.tensor
     if gpus > 1 and gpus not in profile.all_reduce:
         sizes = ", ".join(map(str, profile.tensor_parallel_sizes))
         raise InputError(f"fleet.tensor_parallel={gpus}: the profile {profile.name} has figures for {sizes}")
