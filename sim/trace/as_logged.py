@@ -9,6 +9,7 @@ from msgspec import structs
 from sim.columns import UNKNOWN, Bools, Ints, look_up
 from sim.errors import InputError
 from sim.progress import Progress
+from sim.prompt.blocks import Refusal
 from sim.trace.load import read_trace
 from sim.trace.trace import Trace
 
@@ -35,9 +36,10 @@ def as_logged(trace: Trace, progress: Progress, scheduler: str | None) -> Trace:
         scenario = structs.replace(under, client=structs.replace(under.client, normalize=None))
         if is_replaced and under.model:
             scenario = structs.replace(scenario, model=None, rules=None)
-        trace = read_trace(trace.files, scenario, progress, scheduler)
+        trace = read_trace(trace.files, scenario, progress, scheduler, trace.file_sizes)
         if len(trace) != len(rows):
             raise InputError("the log changed while it was being read; use a copy of it")
         rows = trace.requests
     logged = np.where(rows.logged_model == UNKNOWN, rows.model, rows.logged_model)
-    return replace(trace, requests=rows.with_columns(model=logged))
+    refusal = np.where(rows.refusal == Refusal.TOO_LONG, Refusal.NONE, rows.refusal)
+    return replace(trace, requests=rows.with_columns(model=logged, refusal=refusal))

@@ -34,14 +34,14 @@ def page(summary: Summary) -> Page:
     }
     tables = [
         _bill_table(summary),
-        _routes_table(summary),
+        *([] if summary.basis == "sizes_only" else [_routes_table(summary)]),
         latency_table(times),
         misses_table(summary.causes, summary.cost),
     ]
     figures = [
         *bill_figures(summary.basis, summary.recorded, summary.cost),
         ("Without caching", dollars(summary.cost_uncached, summary.cost)),
-        ("Hit rate", percent(summary.hit_rate)),
+        ("Hit rate", "not known" if summary.basis == "sizes_only" else percent(summary.hit_rate)),
         ("Median first token", seconds(summary.ttft_s.p50)),
     ]
     return Page(_answer(summary), tables + score_tables(summary.recorded), summary.assumptions, figures)
@@ -63,11 +63,17 @@ def _answer(summary: Summary) -> list[str]:
     costs = f"{bill} with caching, {uncached} without"
     if summary.basis == "recorded":
         costs = f"{bill} as recorded, {uncached} without caching"
+    elif summary.basis == "sizes_only":
+        costs = f"{bill} if nothing was cached"
     first = f"{counted(summary.requests, 'request')} over {span(summary.duration_s)}: {costs}."
+    if summary.basis == "what_if" and (refused := summary.causes.get("rejected")):
+        first += f" That leaves out {counted(refused.requests, 'request')} that would be refused."
     return [first, *beside_the_log(summary.basis, summary.recorded, summary.requests, summary.cost), _effect(summary)]
 
 
 def _effect(summary: Summary) -> str:
+    if summary.basis == "sizes_only":
+        return "The log has only the sizes of its prompts, so what caching saves is not known."
     if summary.saving is None or not summary.prefix_saving:
         return "Caching makes no difference."
     effect = f"{'saves' if summary.saving > 0 else 'adds'} {percent(abs(summary.saving))}"
