@@ -291,6 +291,38 @@ class Paths:
         """`Reuse` in csrc/curve/reuses.h, in order of request."""
     def hit_pages(self, policy: str, capacity_pages: int, /) -> NDArray[np.int32]: ...
 
+class PromptBlocks:
+    """Prompts as a router hashes them. `lengths`, and every depth and size in the next three classes, count blocks."""
+
+    def __init__(self, paths: Paths, lengths: ArrayLike, pages_per_block: int, /) -> None: ...
+
+class SentBlocks:
+    """The blocks that were most recently sent to each replica."""
+
+    def __init__(self, prompts: PromptBlocks, replicas: int, *, forgets_heads_first: bool) -> None: ...
+    def matches(self, request: int, /) -> list[int]:
+        """How many of a prompt's blocks each replica has, up to the first that none has."""
+    def add(self, request: int, replica: int, /) -> None: ...
+    def trim(self, replica: int, capacity: int, /) -> None: ...
+
+class BlockOwners:
+    """The replica that each block was first sent to."""
+
+    def __init__(self, prompts: PromptBlocks, /) -> None: ...
+    def owner(self, request: int, depth: int, /) -> int:
+        """Of the block that ends at `depth`, or -1."""
+    def claim(self, request: int, depth: int, replica: int, /) -> None:
+        """Give a replica the blocks of a prompt beyond `depth`."""
+
+class ActiveBlocks:
+    """The blocks of some prompts on each replica, where those that they share count once."""
+
+    def __init__(self, prompts: PromptBlocks, replicas: int, /) -> None: ...
+    def sizes(self) -> list[int]: ...
+    def matches(self, request: int, /) -> list[int]: ...
+    def add(self, request: int, replica: int, /) -> None: ...
+    def remove(self, request: int, /) -> None: ...
+
 class Reuses:
     def __init__(
         self, paths: Paths, times_us: ArrayLike, prompt_tokens: ArrayLike, page_tokens: int, first_counted: int, /

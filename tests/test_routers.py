@@ -1,4 +1,4 @@
-"""Each router's choices, against the rules in docs/fleets.md."""
+"""Each router's choices, against the rules in docs/routers.md."""
 
 import random
 from types import SimpleNamespace
@@ -7,7 +7,7 @@ import pytest
 from support import native
 from test_fleet import on_fleet
 
-from sim.fleet.routers import cache_aware
+from sim.fleet.routers.simple import cache_aware
 
 
 def chosen(lines, router, replicas=2, **fleet):
@@ -94,6 +94,6 @@ def test_what_a_replica_is_worth_to_the_cache_aware_router(state, worth):
         rival = {"gpu_hit_tokens": rival_hit_tokens}
         states = SimpleNamespace(**{name: [state.get(name, 0), rival.get(name, 0)] for name in figures})
         fleet = SimpleNamespace(replica_states=lambda request, now_ns: states)
-        return cache_aware(fleet, replicas=2, traffic=None)(0, 0)
+        return cache_aware(SimpleNamespace(fleet=fleet), traffic=None)(0, 0)
 
     assert [choice(worth - 1), choice(worth + 1)] == [0, 1]

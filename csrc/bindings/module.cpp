@@ -6,6 +6,7 @@
 #include "bindings/latency.h"
 #include "bindings/links.h"
 #include "bindings/parse.h"
+#include "bindings/routing.h"
 #include "bindings/tree.h"
 
 PYBIND11_MODULE(_core, m) {
@@ -17,5 +18,6 @@ PYBIND11_MODULE(_core, m) {
     bind_latency(m);
     bind_hosted(m);
     bind_curve(m);
+    bind_routing(m);
     bind_fleet(m);
 }

@@ -16,6 +16,7 @@ from sim.errors import InputError
 from sim.figures import ratio
 from sim.fleet.hardware import Hardware
 from sim.fleet.routers import ROUTERS
+from sim.fleet.routers.router import Replicas
 from sim.fleet.traffic import NEVER_NS, Traffic
 from sim.progress import Progress, silent
 from sim.units import NANOS
@@ -159,7 +160,14 @@ class _Simulation:
         )
         self.samples: list[Sample] = []
         self._traffic = traffic
-        self._router = ROUTERS[hardware.router](self.fleet, hardware.replicas, traffic)
+        replicas = Replicas(
+            fleet=self.fleet,
+            count=hardware.replicas,
+            gpu_tokens=hardware.kv_tokens,
+            host_tokens=0,
+            engine_page_tokens=16,
+        )
+        self._router = ROUTERS[hardware.router](replicas, traffic)
         self._env = simpy.Environment()
         self._held_turns: defaultdict[int, list[int]] = defaultdict(list)  # by the request that they wait for
 

@@ -1,15 +1,13 @@
-"""Routers choose a replica for each request. A new one is a function that makes it, and a line in ROUTERS."""
+"""Routers that follow no product: the plain ones, and one that knows everything."""
 
 import random
-from collections.abc import Callable
 from itertools import cycle
 from typing import TypeVar
 
-from sim import _core
 from sim.columns import UNKNOWN
+from sim.fleet.routers.router import Replicas, Router
 from sim.fleet.traffic import Traffic
 
-Router = Callable[[int, int], int]  # from a request and the time in nanoseconds to a replica
 Cost = TypeVar("Cost", int, float)
 
 # What the cache-aware router pays for a token, where one of the request's own that must be computed costs 1.
@@ -19,25 +17,25 @@ _IN_BACKLOG = 0.25
 _IN_USE = 0.01
 
 
-def round_robin(fleet: _core.Fleet, replicas: int, traffic: Traffic) -> Router:
-    in_turn = cycle(range(replicas))
+def round_robin(replicas: Replicas, traffic: Traffic) -> Router:
+    in_turn = cycle(range(replicas.count))
     return lambda request, now_ns: next(in_turn)
 
 
-def at_random(fleet: _core.Fleet, replicas: int, traffic: Traffic) -> Router:
+def at_random(replicas: Replicas, traffic: Traffic) -> Router:
     draw = random.Random(0).random
-    return lambda request, now_ns: int(draw() * replicas)
+    return lambda request, now_ns: int(draw() * replicas.count)
 
 
-def least_loaded(fleet: _core.Fleet, replicas: int, traffic: Traffic) -> Router:
+def least_loaded(replicas: Replicas, traffic: Traffic) -> Router:
     """The fewest requests waiting or running."""
     cheapest = _Cheapest()
-    return lambda request, now_ns: cheapest.choose(fleet.loads())
+    return lambda request, now_ns: cheapest.choose(replicas.fleet.loads())
 
 
-def session_affinity(fleet: _core.Fleet, replicas: int, traffic: Traffic) -> Router:
+def session_affinity(replicas: Replicas, traffic: Traffic) -> Router:
     """A session stays on the replica that was least loaded when it began."""
-    by_load = least_loaded(fleet, replicas, traffic)
+    by_load = least_loaded(replicas, traffic)
     sessions = traffic.session.tolist()
     replica_of: dict[int, int] = {}
 
@@ -52,12 +50,12 @@ def session_affinity(fleet: _core.Fleet, replicas: int, traffic: Traffic) -> Rou
     return choose
 
 
-def cache_aware(fleet: _core.Fleet, replicas: int, traffic: Traffic) -> Router:
+def cache_aware(replicas: Replicas, traffic: Traffic) -> Router:
     """Weighs what each replica has cached, which it knows exactly, against the work that the replica has."""
     cheapest = _Cheapest()
 
     def choose(request: int, now_ns: int) -> int:
-        states = fleet.replica_states(request, now_ns)
+        states = replicas.fleet.replica_states(request, now_ns)
         # The prompt's length is the same everywhere, so each cost leaves it out and takes off the hit.
         costs = [
             _FROM_HOST * host_hit - (gpu_hit + host_hit) + _IN_BACKLOG * backlog + _IN_USE * in_use
@@ -82,12 +80,3 @@ class _Cheapest:
         chosen = (start + rotated.index(min(rotated))) % len(costs)
         self._start = chosen + 1
         return chosen
-
-
-ROUTERS = {
-    "round_robin": round_robin,
-    "random": at_random,
-    "least_loaded": least_loaded,
-    "session": session_affinity,
-    "cache_aware": cache_aware,
-}
