@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum
 from typing import Any
 
 import numpy as np
@@ -345,36 +345,73 @@ class Reuses:
     def at_ttls(self, ascending_us: list[int], /) -> NDArray[np.void]: ...
     def peak_pages(self, ttl_us: int, /) -> int: ...
 
+class Role(Enum):
+    BOTH = 0
+    PREFILL = 1
+    DECODE = 2
+
+class GroupKind(Enum):
+    FULL = 0
+    WINDOW = 1
+    CHUNKED = 2
+    STATE = 3
+
+@dataclass(frozen=True, kw_only=True)
+class KvGroup:
+    """See csrc/fleet/groups.h."""
+
+    kind: GroupKind
+    page_bytes: int
+    tier_page_bytes: int
+    span_tokens: int
+    running_copies: int
+    grid_pages: int
+    reply_grid_pages: int
+
+@dataclass(frozen=True, kw_only=True)
+class TierConfig:
+    capacity_bytes: int
+    bytes_per_s: float
+    is_shared: bool
+
 @dataclass(frozen=True, kw_only=True)
 class EngineConfig:
-    """The settings that every replica has. csrc/fleet/records.h explains each field."""
+    """The settings of a pool of like replicas. csrc/fleet/records.h explains each field."""
 
+    scheduler: str
+    role: Role
+    replicas: int
+    ranks: int
     page_tokens: int
     batch_tokens: int
     max_sequences: int
+    steps_in_flight: int
     max_stretch: int
-    capacity_pages: int
-    window_pages: int
+    draft_tokens: int
+    acceptance_length: float
+    reserved_tokens: int
+    reserved_share: float
+    groups: list[KvGroup]
+    token_bytes: float
+    capacity_bytes: int
+    separate_bytes: int
     ttl_ns: int
-    host_pages: int
-    host_page_s: float
-    shares_host: bool
-    hits_when_scheduled: bool
-    mixes_prefill: bool
-    retracts_shortest: bool
-    whole_leaves: bool
-    refreshes_waiting: bool
+    tiers: list[TierConfig]
+    offloads_replies: bool
     @property
     def max_sequence_tokens(self) -> int:
-        """The most tokens that a request with a replica to itself can have KV for."""
+        """The most tokens that a request with a rank to itself can have KV for."""
 
 class ReplicaStates:
-    """What a router can know as one request arrives. Each list has an item for each replica."""
+    """What a router can know as one request arrives. Each list has an item for each rank that takes requests."""
 
     gpu_hit_tokens: list[int]
     host_hit_tokens: list[int]  # beyond those on the GPU
+    ssd_hit_tokens: list[int]  # beyond those
     backlog_tokens: list[int]  # still to be prefilled
     in_use_tokens: list[int]  # held by running requests
+    waiting: list[int]
+    running: list[int]
 
 class Occupancy:
     """Memory and queues at one instant, summed over the replicas."""
@@ -385,32 +422,44 @@ class Occupancy:
     running: int
 
 class Fleet:
+    """New requests go to the attention ranks of pool 0. If there is a pool 1, it decodes them."""
+
     def __init__(
         self,
         *,
         paths: Paths,
         lengths: NDArray[np.void],
-        config: EngineConfig,
-        steps: StepModel,
+        pools: list[EngineConfig],
+        steps: list[StepModel],
         eviction_policy: str,
-        replicas: int,
     ) -> None:
         """`lengths` has a REQUEST_LENGTHS record for each path."""
     def advance(self, until_ns: int, /) -> int:
-        """Step the replicas, stopping early if an awaited request ends. Returns the time reached."""
-    def await_end(self, request: int, /) -> bool:
-        """Have `advance` stop when this request ends. Returns False if it has ended already."""
-    def ended(self) -> list[int]:
-        """The awaited requests that ended in the last `advance`."""
-    def send(self, request: int, replica: int, now_ns: int, /) -> None: ...
-    def loads(self) -> list[int]:
-        """Each replica's waiting and running requests."""
+        """Step the replicas, stopping early if a watched request makes progress. Returns the time reached."""
+    def watch(self, request: int, /) -> bool:
+        """Have `advance` stop as this request ends, is prefilled in a pool of its own, or is given room to decode.
+
+        Returns False if it has ended already.
+        """
+    def progressed(self) -> list[int]:
+        """The watched requests that made progress in the last `advance`."""
+    def send(self, request: int, rank: int, now_ns: int, /) -> None: ...
+    def hand_over(self, request: int, decode_rank: int, now_ns: int, /) -> None:
+        """Queue a prefilled request for room in the decode pool."""
+    def end_transfer(self, request: int, now_ns: int, /) -> None:
+        """Its KV has reached the room that it was given."""
+    def loads(self, pool: int = 0) -> list[int]:
+        """Each rank's waiting and running requests."""
     def replica_states(self, request: int, now_ns: int, /) -> ReplicaStates: ...
+    def take_responses(self) -> tuple[list[int], list[int]]:
+        """The requests that have had their first token since the last call, and those that have ended."""
     def occupancy(self, now_ns: int, /) -> Occupancy: ...
-    def busy_ns(self) -> list[int]:
+    def busy_ns(self, pool: int, /) -> list[int]:
         """How long each replica has spent in steps."""
-    def peak_tokens(self) -> int:
-        """The most that was ever in use on one replica."""
+    def peak_tokens(self, pool: int, /) -> int:
+        """The most that was ever in use on one rank."""
+    def gaps(self) -> NDArray[np.void]:
+        """The gaps between tokens: `GapBin` in csrc/fleet/gaps.h, shortest first."""
     @property
     def served(self) -> NDArray[np.void]:
         """For each request, `Served` in csrc/fleet/records.h."""

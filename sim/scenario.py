@@ -79,6 +79,18 @@ class Latency(Settings, frozen=True):
     output_tokens_per_s: Rate | None = None
 
 
+Gpus = Annotated[int, Meta(ge=1, le=1024)]
+
+
+class Prefill(Settings, frozen=True):
+    """A pool of replicas that only prefill."""
+
+    replicas: Annotated[int, Meta(ge=0, le=4096)] = 0
+    tensor_parallel: Annotated[int, Meta(ge=1, le=64)] | None = None
+    data_parallel: Gpus = 1
+    expert_parallel: Gpus = 1
+
+
 class Fleet(Settings, frozen=True):
     """`sim plan` searches the first six, unless they are set."""
 
@@ -88,17 +100,29 @@ class Fleet(Settings, frozen=True):
     router: str | None = None
     dram_gib: Annotated[float, Meta(ge=0, le=1e6)] | None = None
     dram_shared: bool | None = None
+    data_parallel: Gpus = 1
+    expert_parallel: Gpus = 1
+    prefill: Prefill = field(default_factory=Prefill)
+    transfer_gb_per_s: Annotated[float, Meta(ge=0.01, le=1e6)] | None = None
+    weights_dtype: Literal["bf16", "fp8", "nvfp4", "mxfp4", "int4"] | None = None
     kv_tokens: Count | None = None
     kv_dtype: Literal["auto", "fp8"] = "auto"
-    memory_share: Annotated[float, Meta(gt=0, le=1)] = 0.9
+    memory_share: Annotated[float, Meta(gt=0, le=1)] | None = None
     context_tokens: Count | None = None
-    batch_tokens: Count = Count(8192)
-    max_sequences: Annotated[int, Meta(ge=1, le=1_000_000)] = 1024
+    batch_tokens: Count | None = None
+    max_sequences: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    max_tokens: Count | None = None
     page_tokens: Annotated[int, Meta(ge=1, le=1 << 20)] | None = None
+    acceptance_length: Annotated[float, Meta(ge=1, le=33)] | None = None
+    draft_tokens: Annotated[int, Meta(ge=1, le=32)] | None = None
     policy: str = "lru"
     ttl: Duration | None = None
     dram_gb_per_s: Annotated[float, Meta(ge=0.01, le=1e6)] | None = None
     dram_price: Dollars = 0.004
+    ssd_gib: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
+    ssd_gb_per_s: Annotated[float, Meta(ge=0.01, le=1e6)] = 7.0
+    ssd_price: Dollars = 0.0001
+    concurrency: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     traffic_scale: Annotated[float, Meta(gt=0, le=10_000)] = 1.0
     spread_arrivals: bool = False
     slowdown: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
@@ -229,6 +253,8 @@ def _nested(setting: str) -> dict[str, Any]:
     section, *rest = key.split(".", 1)
     if section in ("prices", "routes") and rest:
         rest = rest[0].rsplit(".", 1)  # the name of a model or route may hold dots
+    elif section == "fleet" and rest:
+        rest = rest[0].split(".", 1)
     value: Any = text.strip("\"'")
     for name in reversed([section, *rest]):
         value = {name.strip("\"'"): value}
@@ -256,4 +282,5 @@ def _keys() -> Iterator[str]:
             yield from (f"{name}.{key}" for key in kind.__struct_fields__)
         else:
             yield name
+    yield from (f"fleet.prefill.{key}" for key in Prefill.__struct_fields__)
     yield from (f"prices.MODEL.{key}" for key in Price.__struct_fields__)

@@ -3,6 +3,9 @@
 // A list of pages would cost a prompt's length at every use. The pool holds extents instead: adjacent pages of
 // one strand with one rank. They split where a request ends, and join again when one use covers both.
 // A pin always covers a strand from its start, so a strand is pinned up to its deepest pin.
+//
+// That is the full group. Each other group has a copy of every strand, on which any span can be held or pinned,
+// so its extents count their own pins.
 #pragma once
 
 #include <map>
@@ -11,6 +14,7 @@
 #include <tuple>
 
 #include "fleet/eviction/policy.h"
+#include "fleet/sequence.h"
 
 namespace sim {
 
@@ -20,27 +24,40 @@ inline void invariant(bool holds, const char* law) {
 
 class KvPool {
 public:
-    // With `whole_leaves`, extents never join and are evicted whole, as the nodes of a radix tree are.
-    KvPool(const Paths& paths, const EvictionPolicy& policy, int64_t capacity, Nanos ttl = kNever,
-           bool whole_leaves = false)
-        : paths_(paths), policy_(policy), capacity_(capacity), ttl_(ttl), whole_leaves_(whole_leaves) {}
+    // `page_bytes` is by group. With `is_radix_tree`, the full group is evicted a whole node at a time.
+    KvPool(const Paths& paths, const EvictionPolicy& policy, Bytes capacity, std::vector<Bytes> page_bytes = {1},
+           Nanos ttl = kNever, bool is_radix_tree = false)
+        : paths_(paths),
+          policy_(policy),
+          capacity_(capacity),
+          page_bytes_(std::move(page_bytes)),
+          ttl_(ttl),
+          is_radix_tree_(is_radix_tree) {}
 
-    // In pages.
-    int64_t in_use() const { return pinned_ + reserved_; }
-    int64_t cached() const { return resident_ - pinned_; }
-    int64_t available() const { return capacity_ - in_use(); }
+    Bytes in_use() const { return pinned_ + reserved_; }
+    Bytes cached() const { return resident_ - pinned_; }
+    Bytes available() const { return capacity_ - in_use(); }
 
     // How deep a request's path is held without a gap, if the first `from` pages are taken as held.
     int32_t held(int32_t request, Nanos now, int32_t from = 0) const {
         for (const Run& run : paths_.of(request)) {
             while (from < run.to) {
                 const auto found = containing(extents_, run.strand, from);
-                if (found == extents_.end()) return from;
-                if (found->second.evictable && now - found->second.last_used >= ttl_) return from;
+                if (found == extents_.end() || has_expired(found->second, now)) return from;
                 from = std::min(found->second.to, run.to);
             }
         }
         return from;
+    }
+
+    // Appends the parts of a path's first `pages` that a group holds.
+    void find_held(int32_t request, int32_t group, int32_t pages, Nanos now, std::vector<Span>& found) const {
+        for_runs(request, {group, 0, pages}, [&](const Run& run, int32_t from, int32_t to) {
+            const auto end = extents_.lower_bound(key(run.strand, to));
+            for (auto at = extents_.lower_bound(key(run.strand, from)); at != end; ++at)
+                if (!has_expired(at->second, now))
+                    found.push_back({group, depth_of(at->first), std::min(at->second.to, to)});
+        });
     }
 
     // How many of a path's first `pages` other requests have pinned.
@@ -53,38 +70,59 @@ public:
 
     // Takes in a path's first `pages` as just used, head first.
     void use(int32_t request, int32_t pages, Nanos now) {
+        if (is_radix_tree_) split_nodes(request, pages);
+        use(request, Span{0, 0, pages}, now);
+    }
+
+    // The same for a span. Outside the full group, it may also gain or lose a pin.
+    void use(int32_t request, Span span, Nanos now, int32_t pins = 0) {
         ++clock_;
-        for (const Run& run : paths_.of(request))
-            if (run.from < pages) visit(request, run, run.from, std::min(run.to, pages), now);
+        for_runs(request, span, [&](const Run& run, int32_t from, int32_t to) {
+            visit(request, run, from, to, now, pins, true);
+        });
     }
 
     // Moves a request's pin from its first `before` pages to its first `after`. It must have room for them.
+    // In a radix tree, pinning uses the whole path, and letting go is no use.
     void repin(int32_t request, int32_t before, int32_t after, Nanos now) {
+        const bool uses_path = is_radix_tree_ && after > before;
+        if (uses_path) split_nodes(request, after);
         ++clock_;
         for (const Run& run : paths_.of(request)) {
             const int32_t old_to = std::clamp(before, run.from, run.to);
             const int32_t to = std::clamp(after, run.from, run.to);
-            if (to == old_to) continue;
-            pinned_ -= pinned_to(run);
-            if (old_to > run.from) pins_.erase(pins_.find(key(run.strand, old_to)));
-            if (to > run.from) pins_.insert(key(run.strand, to));
-            pinned_ += pinned_to(run);
-            visit(request, run, std::min(old_to, to), std::max(old_to, to), now);
+            if (to != old_to) {
+                pinned_ -= pinned_to(run) * page_bytes_[0];
+                if (old_to > run.from) pins_.erase(pins_.find(key(run.strand, old_to)));
+                if (to > run.from) pins_.insert(key(run.strand, to));
+                pinned_ += pinned_to(run) * page_bytes_[0];
+            }
+            const int32_t from = uses_path ? run.from : std::min(old_to, to), stop = std::max(old_to, to);
+            if (from < stop) visit(request, run, from, stop, now, 0, uses_path || !is_radix_tree_);
         }
     }
 
-    // Sets aside pages that no other request can read, or gives them back.
-    void reserve(int64_t pages) {
-        reserved_ += pages;
+    // Sets aside memory that no other request can read, or gives it back.
+    void reserve(Bytes bytes) {
+        reserved_ += bytes;
         make_room();
         invariant(excess() <= 0, "memory is never exceeded");
+    }
+
+    // Evicts until so much is free, or nothing more can go.
+    void evict_for(Bytes bytes) {
+        reserved_ += bytes;
+        make_room();
+        reserved_ -= bytes;
     }
 
 private:
     struct Extent {
         int32_t to;
+        int32_t pins;  // outside the full group
         int64_t rank;
         Nanos last_used;
+        int64_t node;  // of the radix tree, which can run over several strands; else 0
         bool evictable;
     };
     using Extents = std::map<int64_t, Extent>;  // by strand and start
@@ -124,19 +162,39 @@ private:
         return {extent.rank, policy_.evicts_head_first() ? depth_of(key) : -depth_of(key), key};
     }
 
+    Bytes page_bytes_of(int32_t strand) const { return page_bytes_[strand < paths_.strands ? 0 : strand / paths_.strands]; }
+    bool has_expired(const Extent& extent, Nanos now) const { return extent.evictable && now - extent.last_used >= ttl_; }
+
+    // Calls `each(run, from, to)` for the part of a span in each run, on the strands of its group.
+    template <class Each>
+    void for_runs(int32_t request, Span span, Each each) const {
+        for (const Run& run : paths_.of(request)) {
+            const int32_t from = std::max(run.from, span.from), to = std::min(run.to, span.to);
+            if (from < to) each(Run{run.strand + span.group * paths_.strands, run.from, run.to}, from, to);
+        }
+    }
+
     void put(int32_t strand, int32_t from, const Extent& extent) {
         if (from == extent.to) return;
         extents_.emplace(key(strand, from), extent);
         if (extent.evictable) eviction_order_.insert(eviction_key(key(strand, from), extent));
-        resident_ += extent.to - from;
+        if (extent.node) nodes_.insert({extent.node, key(strand, from)});
+        count(strand, extent, extent.to - from);
+    }
+
+    void count(int32_t strand, const Extent& extent, int32_t pages) {
+        const Bytes bytes = pages * page_bytes_of(strand);
+        resident_ += bytes;
+        if (extent.pins) pinned_ += bytes;
     }
 
     // Removes pages (from, to] of an extent, and keeps the rest of it.
     void take(Extents::iterator found, int32_t from, int32_t to) {
         const auto [at, extent] = *found;
         if (extent.evictable) eviction_order_.erase(eviction_key(at, extent));
+        if (extent.node) nodes_.erase({extent.node, at});
         extents_.erase(found);
-        resident_ -= extent.to - depth_of(at);
+        count(strand_of(at), extent, depth_of(at) - extent.to);
         Extent head = extent;
         head.to = from;
         put(strand_of(at), depth_of(at), head);
@@ -145,50 +203,85 @@ private:
 
     // Ranks pages (from, stop] of a run anew, and brings in those that are missing. Each round takes the longest
     // piece that is alike: all pinned or not, all in one extent or in none, and all of one new rank.
-    void visit(int32_t request, const Run& run, int32_t from, int32_t stop, Nanos now) {
+    void visit(int32_t request, const Run& run, int32_t from, int32_t stop, Nanos now, int32_t pins, bool is_use) {
         const int32_t pinned = pinned_to(run);
         while (from < stop) {
-            const bool evictable = from >= pinned;
-            PageAccess access{request, from, evictable ? stop : std::min(stop, pinned), clock_, std::nullopt};
+            PageAccess access{request, from, from >= pinned ? stop : std::min(stop, pinned), clock_, std::nullopt};
+            Extent piece{0, pins, 0, now, is_radix_tree_ && run.strand < paths_.strands ? clock_ : 0, false};
             const auto found = containing(extents_, run.strand, from);
             const bool is_resident = found != extents_.end();
             if (is_resident) {
                 access.to = std::min(access.to, found->second.to);
                 access.rank = found->second.rank;
+                piece.pins += found->second.pins;
+                piece.node = found->second.node;
             } else {
                 const auto next = extents_.upper_bound(key(run.strand, from));
                 if (next != extents_.end() && strand_of(next->first) == run.strand)
                     access.to = std::min(access.to, depth_of(next->first));
             }
-            const auto [rank, to] = policy_.rank(access);
-            if (is_resident) take(found, from, to);
-            join(run.strand, from, {to, rank, now, evictable});
+            const RankedPages ranked = is_use ? policy_.rank(access) : RankedPages{*access.rank, access.to};
+            piece.rank = ranked.rank;
+            piece.to = ranked.to;
+            piece.evictable = from >= pinned && !piece.pins;
+            if (is_resident) take(found, from, piece.to);
+            join(run.strand, from, piece);
             if (!is_resident) make_room();
-            from = to;
+            from = piece.to;
         }
     }
 
     // Puts an extent in, as part of the one before it if nothing tells them apart.
     void join(int32_t strand, int32_t from, const Extent& extent) {
-        const auto before = whole_leaves_ || !from ? extents_.end() : containing(extents_, strand, from - 1);
-        if (before != extents_.end() && before->second.rank == extent.rank &&
-            before->second.last_used == extent.last_used && before->second.evictable == extent.evictable) {
+        const auto traits = [](const Extent& e) { return std::tie(e.rank, e.last_used, e.evictable, e.pins, e.node); };
+        const auto before = from ? containing(extents_, strand, from - 1) : extents_.end();
+        if (before != extents_.end() && traits(before->second) == traits(extent)) {
             from = depth_of(before->first);
             take(before, from, before->second.to);
         }
         put(strand, from, extent);
     }
 
-    int64_t excess() const { return resident_ + reserved_ - capacity_; }
+    std::vector<int64_t> extents_of(int64_t node) const {
+        std::vector<int64_t> keys;
+        for (auto at = nodes_.lower_bound({node, 0}); at != nodes_.end() && at->first == node; ++at)
+            keys.push_back(at->second);
+        return keys;
+    }
+
+    // Ends a node where a path's first `pages` leave the tree. What lay beyond becomes a node of its own.
+    void split_nodes(int32_t request, int32_t pages) {
+        const int32_t depth = std::min(held(request, 0), pages);  // at time 0, nothing has expired
+        int64_t node = 0;
+        for_runs(request, {0, depth - 1, depth}, [&](const Run& run, int32_t from, int32_t) {
+            node = containing(extents_, run.strand, from)->second.node;
+        });
+        ++clock_;
+        for (const int64_t at : extents_of(node)) {
+            const auto found = extents_.find(at);
+            Extent tail = found->second;
+            if (tail.to <= depth) continue;
+            const int32_t from = std::max(depth_of(at), depth);
+            take(found, from, tail.to);
+            tail.node = clock_;
+            tail.rank = policy_.rank_when_split(tail.rank, clock_);
+            put(strand_of(at), from, tail);
+        }
+    }
+
+    Bytes excess() const { return resident_ + reserved_ - capacity_; }
 
     // Evicts until the pool is within its capacity, or nothing more can go.
     void make_room() {
         while (excess() > 0 && !eviction_order_.empty()) {
             const auto victim = extents_.find(eviction_order_.begin()->extent);
-            const int32_t from = depth_of(victim->first), to = victim->second.to;
-            invariant(pinned_to({strand_of(victim->first), from, to}) <= from, "pinned pages are never evicted");
-            const int32_t pages = whole_leaves_ ? to - from : int32_t(std::min<int64_t>(excess(), to - from));
-            if (policy_.evicts_head_first()) {
+            const int32_t strand = strand_of(victim->first), from = depth_of(victim->first), to = victim->second.to;
+            invariant(pinned_to({strand, from, to}) <= from, "pinned pages are never evicted");
+            const Bytes page_bytes = page_bytes_of(strand);
+            const auto pages = int32_t(std::min<int64_t>((excess() + page_bytes - 1) / page_bytes, to - from));
+            if (victim->second.node) {
+                evict_node(victim->second.node);
+            } else if (policy_.evicts_head_first()) {
                 take(victim, from, from + pages);
             } else {
                 take(victim, to - pages, to);
@@ -196,15 +289,24 @@ private:
         }
     }
 
+    void evict_node(int64_t node) {
+        for (const int64_t at : extents_of(node))
+            if (const auto found = extents_.find(at); found->second.evictable)
+                take(found, depth_of(at), found->second.to);
+    }
+
     const Paths& paths_;
     const EvictionPolicy& policy_;
-    const int64_t capacity_;
+    const Bytes capacity_;
+    const std::vector<Bytes> page_bytes_;
     const Nanos ttl_;
-    const bool whole_leaves_;
-    int64_t resident_ = 0, pinned_ = 0, reserved_ = 0, clock_ = 0;
+    const bool is_radix_tree_;
+    Bytes resident_ = 0, pinned_ = 0, reserved_ = 0;
+    int64_t clock_ = 0;
     Extents extents_;
-    std::set<EvictionKey> eviction_order_;  // of the evictable extents, first to go first
-    std::multiset<int64_t> pins_;           // by strand and depth
+    std::set<EvictionKey> eviction_order_;         // of the evictable extents, first to go first
+    std::multiset<int64_t> pins_;                  // by strand and depth
+    std::set<std::pair<int64_t, int64_t>> nodes_;  // each node with each of its extents
 };
 
 }  // namespace sim

@@ -21,26 +21,28 @@ class FleetCosts:
 
 
 def fleet_costs(replayed: FleetReplay, hardware: Hardware) -> FleetCosts | None:
-    """Prices a replay, or returns None if its GPU has no price. Work is timed as if each request ran alone."""
+    """Prices a replay, or returns None if its GPU has no price. Work is timed as if each request had a rank to itself."""
     if hardware.gpu_price is None or hardware.cost_per_hour is None:
         return None
-    steps = hardware.steps()
+    entry, main = hardware.entry, hardware.main
+    prefill_steps = hardware.steps(entry)
+    decode_steps = hardware.steps(main) if hardware.is_disaggregated else prefill_steps
     prompt, output = replayed.prompt_tokens, replayed.output_tokens
     read, lost = replayed.served["read"], replayed.served["lost"]
 
-    def prefill_s(cached: Ints | int) -> Floats:
+    def prefill_gpu_s(cached: Ints | int) -> Floats:
         new = (prompt - cached).clip(2)  # a single token would be timed as a decode
-        return steps.seconds(cached, new, 1) * replayed.sent
+        return prefill_steps.seconds(cached, new, 1) * replayed.sent * entry.parallel.tensor
 
-    decodes = (output - 1).clip(0)  # the prefill gives the first token
-    decode_s = decodes * steps.seconds(prompt + output / 2, 1, _TYPICAL_BATCH) / _TYPICAL_BATCH
-    work_s = prefill_s(read) + decode_s
+    decodes = (output - 1).clip(0) / main.acceptance_length  # the prefill gives the first token
+    decode_s = decodes * decode_steps.seconds(prompt + output / 2, 1, _TYPICAL_BATCH) / _TYPICAL_BATCH
+    work_gpu_s = prefill_gpu_s(read) + decode_s * main.parallel.tensor
 
     rental = hardware.cost_per_hour * replayed.duration_s / 3600
-    price_per_replica_s = hardware.gpu_price * hardware.tensor_parallel / 3600
+    price_per_gpu_s = hardware.gpu_price / 3600
     return FleetCosts(
         rental=rental,
-        uncached=rental + float((prefill_s(0) - prefill_s(read)).sum()) * price_per_replica_s,
-        by_request=work_s * (ratio(rental, work_s.sum()) or 0.0),
-        of_misses=(prefill_s(read) - prefill_s(read + lost)) * price_per_replica_s,
+        uncached=rental + float((prefill_gpu_s(0) - prefill_gpu_s(read)).sum()) * price_per_gpu_s,
+        by_request=work_gpu_s * (ratio(rental, work_gpu_s.sum()) or 0.0),
+        of_misses=(prefill_gpu_s(read) - prefill_gpu_s(read + lost)) * price_per_gpu_s,
     )

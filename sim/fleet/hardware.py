@@ -1,32 +1,19 @@
-"""A fleet as the settings describe it: what each replica holds, how fast it steps, and what it all costs."""
+"""A fleet as the settings describe it: its pools of replicas, how fast they step, and what it all costs."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 
 from sim import _core
 from sim.errors import InputError, shown
 from sim.files import read_toml
+from sim.fleet.assumptions import describe_engine, describe_pool, describe_tiers
+from sim.fleet.pool import Pool, Role
 from sim.fleet.routers import ROUTERS
-from sim.fleet.serving import DEFAULT_GPU, Serving
-from sim.fleet.traffic import NEVER_NS
+from sim.fleet.serving import Serving, device_profile
 from sim.latency.first_token import OUTPUT_TOKENS_PER_S
-from sim.latency.profile import DeviceProfile, describe, load_profile
+from sim.latency.profile import DeviceProfile, describe
 from sim.latency.steps import plain_step_model, step_model
-from sim.model.parallel import Parallel
-from sim.scenario import Fleet, Latency, Scenario
-from sim.units import NANOS, counted
-
-GIB = 2**30
-# For activations and CUDA graphs. It gives the KV capacity that vLLM reports on H100s to within 1%.
-_RESERVED_BYTES = 4 * GIB
-_POOLED_BYTES_PER_S = 50e9  # a 400 Gbit/s link for each replica
-_MOST_STEPS_PLANNED = 256
-_LONG_PROMPT_TOKENS = 32_768
-
-
-class DoesNotFitError(InputError):
-    """The model's weights leave a replica no room for a KV cache."""
+from sim.scenario import Fleet, Latency, Prefill, Scenario
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,42 +23,17 @@ class Hardware:
     latency: Latency
     gpu: str
     profile: DeviceProfile
-    tensor_parallel: int
-    kv_element_bytes: int
-    kv_tokens: int  # of a replica
+    pools: list[Pool]  # one for both roles, or one that prefills and one that decodes
     gpu_price: float | None  # dollars an hour
     price_source: str
 
     @classmethod
     def of(cls, serving: Serving, scenario: Scenario) -> "Hardware":
         """Works out what the settings leave open. Raises InputError if they describe no fleet that could run."""
-        settings, shape = scenario.fleet, serving.shape
+        settings = scenario.fleet
         _check(settings)
-        profile = load_profile(scenario.latency.profile or settings.gpu or DEFAULT_GPU)
-        if not isinstance(profile, DeviceProfile):
-            raise InputError(f"{profile.name} is the profile of a hosted API, and a fleet needs that of a device")
-        gpu = settings.gpu or profile.name
-        # Engines store 16 bits, even if kernels were timed in 32.
-        kv_element_bytes = 1 if settings.kv_dtype == "fp8" else 2
-
-        def kv_tokens_on(gpus: int) -> int:
-            free = profile.memory_bytes * settings.memory_share - shape.weight_bytes(gpus)
-            reserved = min(_RESERVED_BYTES, profile.memory_bytes / 16)
-            return math.floor((free - reserved) / shape.kv_bytes_per_token(gpus, kv_element_bytes))
-
-        tensor_parallel = settings.tensor_parallel
-        if tensor_parallel is None:  # the fewest GPUs with room for a long prompt, or else the most
-            sizes = profile.tensor_parallel_sizes
-            wanted_tokens = min(shape.context_tokens, _LONG_PROMPT_TOKENS)
-            tensor_parallel = next((size for size in sizes if kv_tokens_on(size) >= wanted_tokens), sizes[-1])
-
-        kv_tokens = kv_tokens_on(tensor_parallel) if settings.kv_tokens is None else int(settings.kv_tokens)
-        if kv_tokens <= 0 and settings.kv_tokens is None:
-            raise DoesNotFitError(
-                f"{shape.name} leaves no room for a KV cache on {tensor_parallel} x {gpu}: its weights take "
-                f"{shape.weight_bytes(tensor_parallel) / GIB:,.0f} of each "
-                f"{profile.memory_bytes / GIB:,.0f} GiB. Raise fleet.tensor_parallel, or choose a larger fleet.gpu"
-            )
+        gpu, profile = device_profile(scenario)
+        roles: list[Role] = ["prefill", "decode"] if settings.prefill.replicas else ["both"]
         gpu_price, price_source = _price(gpu, scenario)
         return cls(
             serving=serving,
@@ -79,40 +41,73 @@ class Hardware:
             latency=scenario.latency,
             gpu=gpu,
             profile=profile,
-            tensor_parallel=tensor_parallel,
-            kv_element_bytes=kv_element_bytes,
-            kv_tokens=kv_tokens,
+            pools=[Pool.of(role, serving, settings, gpu, profile) for role in roles],
             gpu_price=gpu_price,
             price_source=price_source,
         )
 
     @property
+    def entry(self) -> Pool:
+        """The pool that takes new requests, and so has the prefix cache."""
+        return self.pools[0]
+
+    @property
+    def main(self) -> Pool:
+        """The pool that decodes, which `fleet.replicas` and the parallel sizes beside it describe."""
+        return self.pools[-1]
+
+    @property
+    def is_disaggregated(self) -> bool:
+        return len(self.pools) > 1
+
+    @property
     def replicas(self) -> int:
-        return self.settings.replicas or 1
+        return self.main.replicas
+
+    @property
+    def tensor_parallel(self) -> int:
+        return self.main.parallel.tensor
+
+    @property
+    def kv_tokens(self) -> int:
+        return self.main.kv_tokens
 
     @property
     def router(self) -> str:
-        return self.settings.router or "round_robin"
+        """Unless it is set, ranks are balanced as the engine itself would."""
+        return self.settings.router or (
+            self.serving.engine.rank_router if self.entry.parallel.data > 1 else "round_robin"
+        )
 
     @property
     def gpus(self) -> int:
-        return self.replicas * self.tensor_parallel
+        return sum(pool.gpus for pool in self.pools)
 
     @property
     def host_gib(self) -> float:
-        """Of each replica, even where they pool it."""
+        """Of each replica that takes new requests, even where they pool it."""
         return self.settings.dram_gib or 0
 
     @property
     def cost_per_hour(self) -> float | None:
-        """Dollars for the GPUs and the host memory, or None if the GPU has no price."""
+        """Dollars for the GPUs, host memory and SSD, or None if the GPU has no price."""
         if self.gpu_price is None:
             return None
-        return self.gpus * self.gpu_price + self.replicas * self.host_gib * self.settings.dram_price
+        settings = self.settings
+        tiers = self.host_gib * settings.dram_price + settings.ssd_gib * settings.ssd_price
+        return self.gpus * self.gpu_price + self.entry.replicas * tiers
 
     @property
     def context_tokens(self) -> int:
         return self.settings.context_tokens or self.serving.shape.context_tokens
+
+    @property
+    def max_model_len(self) -> int | None:
+        """The longest context that the engine will start with, if it would refuse the one that is set."""
+        engine = self.serving.engine
+        page_tokens = self.settings.page_tokens or engine.page_tokens
+        longest = min(pool.config(page_tokens).max_sequence_tokens for pool in self.pools)
+        return longest if engine.needs_full_context and longest < self.context_tokens else None
 
     @property
     def request_s(self) -> float:
@@ -123,52 +118,46 @@ class Hardware:
             return 0.0
         return self.profile.overhead.request_s
 
-    def steps(self) -> _core.StepModel:
-        """How a replica's steps are timed: at the plain rates if those are set, and else by the profile."""
-        slowdown = self.settings.slowdown
+    @property
+    def transfer_bytes_per_s(self) -> float:
+        """Of each GPU's link between the pools."""
+        return self.settings.transfer_gb_per_s * 1e9 if self.settings.transfer_gb_per_s else 50e9
+
+    def steps(self, pool: Pool | None = None) -> _core.StepModel:
+        """How a pool's steps are timed, by default the main one's: at the plain rates if set, else by the profile."""
+        pool, slowdown = pool or self.main, self.settings.slowdown
         if prefill_rate := self.latency.prefill_tokens_per_s:
             output_rate = self.latency.output_tokens_per_s or OUTPUT_TOKENS_PER_S
             return plain_step_model(prefill_rate / slowdown, output_rate / slowdown)
-        fp8_kv = self.settings.kv_dtype == "fp8"
-        parallel = Parallel(self.tensor_parallel)
-        return step_model(self.serving.shape, self.profile, parallel, fp8_kv=fp8_kv, slowdown=slowdown)
-
-    def engine_config(self, page_tokens: int) -> _core.EngineConfig:
-        settings, shape, engine = self.settings, self.serving.shape, self.serving.engine
-        gpu_page_bytes = shape.kv_bytes_per_token(self.tensor_parallel, self.kv_element_bytes) * page_tokens
-        host_page_bytes = shape.kv_bytes_per_token(1, self.kv_element_bytes) * page_tokens
-        return _core.EngineConfig(
-            page_tokens=page_tokens,
-            batch_tokens=settings.batch_tokens,
-            max_sequences=min(settings.max_sequences, settings.batch_tokens),
-            max_stretch=_MOST_STEPS_PLANNED,
-            capacity_pages=self.kv_tokens // page_tokens,
-            window_pages=math.ceil(shape.window_bytes(self.tensor_parallel, self.kv_element_bytes) / gpu_page_bytes),
-            ttl_ns=NEVER_NS if settings.ttl is None else round(settings.ttl * NANOS),
-            host_pages=int(self.host_gib * GIB // host_page_bytes),
-            host_page_s=host_page_bytes / self._host_bytes_per_s(),
-            shares_host=bool(settings.dram_shared),
-            hits_when_scheduled=engine.hits_when_scheduled,
-            mixes_prefill=engine.mixes_prefill,
-            retracts_shortest=engine.retracts_shortest,
-            whole_leaves=engine.whole_leaves,
-            refreshes_waiting=engine.refreshes_waiting,
+        return step_model(
+            self.serving.shape,
+            self.profile,
+            pool.parallel,
+            engine=self.serving.engine.scheduler,
+            fp8_kv=self.settings.kv_dtype == "fp8",
+            draft_tokens=pool.draft_tokens,
+            slowdown=slowdown,
         )
 
     def assumptions(self) -> list[str]:
-        settings, rate = self.settings, self.latency.prefill_tokens_per_s
+        rate = self.latency.prefill_tokens_per_s
         timing = f"at {rate:,.10g} tokens a second" if rate else f"as {describe(self.profile)}"
-        room = "as set" if settings.kv_tokens is not None else f"what {settings.memory_share:.0%} of its memory leaves"
-        sentences = [
+        return [
             f"Steps are timed {timing}.",
-            f"A replica holds {self.kv_tokens:,} KV tokens ({room}), and batches {settings.batch_tokens:,} a step.",
+            *dict.fromkeys(sentence for pool in self.pools for sentence in describe_pool(pool)),
+            *describe_engine(self.main, self.max_model_len),
+            *describe_tiers(self.entry),
+            *self._describe_transfers(),
+            self.describe_price(),
         ]
-        if self.host_gib:
-            sentences.append(
-                f"Host memory copies all that is computed, loads at {self._host_bytes_per_s() / 1e9:,.0f} GB/s "
-                f"and costs ${settings.dram_price:g} a GiB-hour (fleet.dram_price)."
-            )
-        return [*sentences, self.describe_price()]
+
+    def _describe_transfers(self) -> list[str]:
+        if not self.is_disaggregated:
+            return []
+        return [
+            f"A prompt's KV goes to the least loaded decode rank once that has room, at "
+            f"{self.transfer_bytes_per_s / 1e9:,.4g} GB/s a GPU (fleet.transfer_gb_per_s), and its first token follows."
+        ]
 
     def describe_price(self) -> str:
         if self.gpu_price is None:
@@ -176,28 +165,28 @@ class Hardware:
         return f"Each {self.gpu} costs ${self.gpu_price:.2f} an hour ({self.price_source})."
 
     def __str__(self) -> str:
-        each = f"{self.tensor_parallel} x {self.gpu}" if self.tensor_parallel > 1 else self.gpu
-        return f"{counted(self.replicas, 'replica')} of {each}"
-
-    def _host_bytes_per_s(self) -> float:
-        if self.settings.dram_gb_per_s:
-            return self.settings.dram_gb_per_s * 1e9
-        shape = self.serving.shape
-        # Each GPU has a link of its own, but GPUs that hold the same KV heads all load them.
-        links = shape.kv_elements() / shape.kv_elements(self.tensor_parallel)
-        rate = self.profile.host_bytes_per_s * links
-        return min(rate, _POOLED_BYTES_PER_S) if self.settings.dram_shared else rate
+        return " and ".join(map(str, self.pools))
 
 
 def _check(settings: Fleet) -> None:
+    prefill = settings.prefill
     if settings.router is not None and settings.router not in ROUTERS:
         raise InputError(f"fleet.router={shown(settings.router)}: expected one of {', '.join(ROUTERS)}")
     if settings.policy not in _core.POLICIES:
         raise InputError(f"fleet.policy={shown(settings.policy)}: expected one of {', '.join(_core.POLICIES)}")
-    if settings.policy == "optimal" and (settings.replicas or 1) > 1:
+    if settings.policy == "optimal" and ((settings.replicas or 1) * settings.data_parallel > 1 or prefill.replicas):
         raise InputError("fleet.policy=optimal: it cannot foresee routing, so it serves one replica only")
-    if not 1 <= settings.batch_tokens <= 1e9:
-        raise InputError("fleet.batch_tokens: expected 1 to 1G")
+    for key in ("batch_tokens", "max_tokens"):
+        if (tokens := getattr(settings, key)) is not None and not 1 <= tokens <= 1e9:
+            raise InputError(f"fleet.{key}: expected 1 to 1G")
+    if not prefill.replicas and prefill != Prefill():
+        raise InputError("fleet.prefill: its parallel sizes need fleet.prefill.replicas above 0")
+    if settings.draft_tokens and settings.acceptance_length is None:
+        raise InputError(
+            "fleet.draft_tokens: also set fleet.acceptance_length, the tokens that a step yields on average"
+        )
+    if settings.draft_tokens and (settings.acceptance_length or 1) > settings.draft_tokens + 1:
+        raise InputError("fleet.acceptance_length: a step yields at most fleet.draft_tokens and one more")
 
 
 def _price(gpu: str, scenario: Scenario) -> tuple[float | None, str]:

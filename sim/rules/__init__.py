@@ -7,9 +7,10 @@ from typing import Literal, get_args
 from msgspec import structs
 
 from sim.rules import providers
+from sim.rules.engine import Engine
 from sim.rules.names import Spelling, canonical
 from sim.rules.providers import ENGINES, PROVIDERS, Provider, built_in, vendor_of
-from sim.rules.schema import Engine, Model, Rules
+from sim.rules.schema import Model, Rules
 
 __all__ = ["DEFAULT_MODEL", "ENGINES", "PROVIDERS", "Catalog", "Engine", "Model", "Option", "Rules"]
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from sim.errors import FieldError, InputError, shown
 from sim.files import merged, read_toml, typed
+from sim.rules.engine import upgraded
 from sim.rules.names import base_model, canonical
 from sim.rules.schema import Rules
 
@@ -52,11 +53,26 @@ class Provider:
             for patterns, table in [("*", file.defaults), *file.models.items()]:
                 for key in _REFINEMENTS.keys() & table.keys():
                     table = _REFINEMENTS[key] | table
-                self._tables.append((patterns, table))
                 where = "defaults" if patterns == "*" else f"models.{patterns}"
+                if isinstance(table.get("engine"), dict) and base:
+                    table = table | {"engine": self._engine(table["engine"], f"{where}.engine")}
+                self._tables.append((patterns, table))
                 _checked(merged(self._tables[0][1], table), where)
         except FieldError as error:
             raise InputError(f"{path}: {error}") from None
+
+    def _engine(self, table: dict[str, Any], where: str) -> dict[str, Any]:
+        """A table that changes the scheduler starts from the defaults of that scheduler's engine."""
+        earlier = [own["engine"] for patterns, own in self._tables if patterns == "*" and "engine" in own]
+        inherited = earlier[-1]["scheduler"] if earlier else None
+        table = upgraded(table, inherited, where)
+        scheduler = table.get("scheduler", inherited)
+        if scheduler == inherited or scheduler not in ENGINES or self.name == scheduler:
+            return table if scheduler is None else {"scheduler": scheduler} | table
+        defaults: dict[str, Any] = {}
+        for _, own in built_in(scheduler)._tables:
+            defaults |= own["engine"]
+        return defaults | table
 
     def serves_model(self, model: str) -> bool:
         return any(fnmatchcase(model, pattern) for pattern in self._serves)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from sim.rules.engine import Engine
 from sim.units import MAX_TOKENS, Duration, Tokens
 
 Positive = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
@@ -21,17 +22,6 @@ Parameter = Literal[
     "betas",
     "tool_options",
 ]
-
-
-class Engine(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Where self-hosted engines differ. docs/fleets.md explains each key."""
-
-    page_tokens: Positive
-    hits_when_scheduled: bool
-    mixes_prefill: bool
-    retracts_shortest: bool
-    whole_leaves: bool
-    refreshes_waiting: bool
 
 
 class Rules(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

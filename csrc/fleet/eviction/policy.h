@@ -23,6 +23,9 @@ struct EvictionPolicy {
     virtual ~EvictionPolicy() = default;
     virtual RankedPages rank(const PageAccess& access) const = 0;
     virtual bool evicts_head_first() const { return false; }  // among pages of one rank
+
+    // The rank of the tail of a radix tree's node, once another prompt has left the node before it.
+    virtual int64_t rank_when_split(int64_t rank, int64_t /* clock */) const { return rank; }
 };
 
 }  // namespace sim

@@ -11,7 +11,7 @@ from sim.report.views.common import first_tokens_chart, latency_table, misses_ta
 from sim.units import counted
 
 if TYPE_CHECKING:
-    from sim.studies.run.fleet import FleetSummary
+    from sim.studies.run.fleet import FleetSummary, PoolSummary
     from sim.studies.run.fleet_series import FleetSeries
 
 
@@ -23,10 +23,12 @@ def page(summary: FleetSummary) -> Page:
     if summary.overloaded:
         answer.append(f"This fleet is overloaded: p99 in the queue is {seconds(summary.queue_s.p99)}. Try sim plan.")
     answer += describe_rejected(summary.rejected)
+    if summary.max_model_len is not None:
+        answer.append(f"vLLM will start on it only with --max-model-len {summary.max_model_len} or less.")
     figures = [
         ("Hit rate", percent(summary.hit_rate)),
         ("p90 first token", seconds(summary.ttft_s.p90)),
-        ("Mean between tokens", seconds(summary.inter_token_s.mean)),
+        ("Mean per token", seconds(summary.tpot_s.mean)),
         ("An hour", dollars(summary.cost_per_hour)),
     ]
     return Page(answer, _tables(summary), summary.assumptions, figures)
@@ -52,11 +54,11 @@ def describe_rejected(rejected: dict[str, int]) -> list[str]:
 def _tables(summary: FleetSummary) -> list[Table]:
     tiers = summary.hit_rate_by_tier
     requests, output, hours = map(figure, (summary.requests_per_s, summary.output_tokens_per_s, summary.gpu_hours))
+    from_ssd = f", {percent(tiers['ssd'])} from SSD" if tiers["ssd"] else ""
     totals = [
-        ["hit rate", f"{percent(tiers['gpu'])} on the GPU, {percent(tiers['host'])} from host memory"],
+        ["hit rate", f"{percent(tiers['gpu'])} on the GPU, {percent(tiers['host'])} from host memory{from_ssd}"],
         ["throughput", f"{requests} requests and {output} output tokens a second"],
-        ["busy", f"{percent(summary.busy)} of the time"],
-        ["KV in use", f"at most {summary.peak_kv_tokens:,} of a replica's {summary.kv_tokens:,} tokens"],
+        *(row for pool in summary.pools for row in _pool_rows(pool, summary)),
         [
             "computed again",
             f"{summary.duplicated_prefill_tokens:,} tokens; {counted(summary.preemptions, 'preemption')}",
@@ -66,7 +68,9 @@ def _tables(summary: FleetSummary) -> list[Table]:
     times = {
         "first token": summary.ttft_s,
         "in the queue": summary.queue_s,
-        "between tokens": summary.inter_token_s,
+        "prefill to first token": summary.handover_s,
+        "per token (TPOT)": summary.tpot_s,
+        "between tokens (ITL)": summary.inter_token_s,
         "whole call": summary.total_s,
         "turn held back": summary.turn_slip_s,
     }
@@ -77,10 +81,21 @@ def _tables(summary: FleetSummary) -> list[Table]:
     ]
 
 
+def _pool_rows(pool: PoolSummary, summary: FleetSummary) -> list[list[str]]:
+    role = "" if pool.role == "both" else f"{pool.role}: "
+    holder = "a replica" if pool.data_parallel == 1 else "a rank"
+    return [
+        [f"{role}busy", f"{percent(pool.busy)} of the time"],
+        [f"{role}weights", f"{pool.weight_gib:,.1f} GiB a GPU, in {summary.precision}"],
+        [f"{role}KV in use", f"at most {pool.peak_kv_tokens:,} of {holder}'s {pool.kv_tokens:,} tokens"],
+    ]
+
+
 def _memory_chart(summary: FleetSummary, time: TimeAxis) -> Chart:
     moments = summary.timeline
     x = time.at(moment.time_s for moment in moments)
     in_use, cached = [moment.in_use_tokens for moment in moments], [moment.cached_tokens for moment in moments]
+    capacity = sum(pool.kv_tokens * pool.replicas * pool.data_parallel for pool in summary.pools)
     return Chart(
         title="GPU memory over time",
         caption=f"On {summary.fleet}, at {len(moments):,} instants.",
@@ -90,7 +105,7 @@ def _memory_chart(summary: FleetSummary, time: TimeAxis) -> Chart:
         ],
         x=time.spec,
         y=axis("KV tokens", tickformat="~s"),
-        layout=guide_lines(Guide("capacity", "y", summary.kv_tokens * summary.replicas)),
+        layout=guide_lines(Guide("capacity", "y", capacity)),
     )
 
 

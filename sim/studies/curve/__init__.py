@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 from sim import _core
 from sim.columns import Ints
 from sim.errors import InputError, shown
-from sim.fleet.hardware import GIB, Hardware
+from sim.fleet.hardware import Hardware
+from sim.fleet.memory import GIB
 from sim.fleet.serving import Serving
 from sim.model.config import find_shape
 from sim.progress import Progress, silent
@@ -149,7 +150,7 @@ class _KvValue:
             serving, structs.replace(scenario, fleet=structs.replace(scenario.fleet, kv_tokens=Count(0)))
         )
         self._steps, self._gpus = hardware.steps(), hardware.tensor_parallel
-        self._bytes = serving.shape.kv_bytes_per_token(1, hardware.kv_element_bytes)
+        self._bytes = serving.shape.kv_bytes_per_token(1, 1 if scenario.fleet.kv_dtype == "fp8" else 2)
         self.assumptions = [
             f"A token of {serving.shape.name} takes {self._bytes:,} bytes. "
             f"GPU time is of lone prefills on {self._gpus} x {hardware.gpu}."

@@ -131,7 +131,7 @@ def evaluate(problem: Problem, changes: Changes) -> Candidate:
         cost_per_hour=hardware.cost_per_hour,
         hit_rate=replayed.hit_rate,
         ttft_s=Seconds.of(replayed.ttft_s),
-        inter_token_s=Seconds.of(replayed.inter_token_s),
+        inter_token_s=Seconds.of(replayed.tpot_s),
         achieved_s=[value if value < math.inf else None for value in achieved],
         meets=not replayed.overloaded and problem.is_within_targets(achieved),
         overloaded=replayed.overloaded,
@@ -187,7 +187,7 @@ def idle_bound(problem: Problem, kind: Changes) -> IdleBound:
 
 
 def _achieved(target: Target, replayed: FleetReplay) -> float:
-    seconds = replayed.ttft_s if target.metric == "ttft" else replayed.inter_token_s
+    seconds = replayed.ttft_s if target.metric == "ttft" else replayed.tpot_s
     return target.statistic(seconds, sum(replayed.rejected.values()))
 
 

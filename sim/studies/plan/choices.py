@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sim.columns import UNKNOWN
 from sim.errors import InputError
-from sim.fleet.hardware import DoesNotFitError
+from sim.fleet.pool import DoesNotFitError
 from sim.fleet.serving import DEFAULT_GPU
 from sim.studies.plan.candidates import Changes, Problem
 from sim.units import counted

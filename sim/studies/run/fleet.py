@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from msgspec import Struct
 
 from sim import _core
 from sim._core import Cause
@@ -11,8 +12,10 @@ from sim.columns import UNKNOWN, Ints
 from sim.figures import Seconds, Totals, losses_by_cause, ratio
 from sim.fleet.costs import FleetCosts, fleet_costs
 from sim.fleet.hardware import Hardware
-from sim.fleet.replay import FleetReplay, Sample, replay_fleet
+from sim.fleet.memory import GIB
+from sim.fleet.replay import FleetReplay, replay_fleet
 from sim.fleet.serving import Serving
+from sim.fleet.simulation import Sample
 from sim.fleet.traffic import Traffic
 from sim.latency.first_token import beyond_range
 from sim.progress import Progress
@@ -25,6 +28,19 @@ if TYPE_CHECKING:
     import pyarrow
 
 _SAMPLES = 200
+
+
+class PoolSummary(Struct, kw_only=True):
+    role: str
+    replicas: int
+    tensor_parallel: int
+    data_parallel: int
+    expert_parallel: int
+    gpus: int
+    weight_gib: float  # on each GPU
+    kv_tokens: int  # of each attention rank
+    peak_kv_tokens: int
+    busy: float
 
 
 class FleetSummary(Totals, kw_only=True):
@@ -40,7 +56,13 @@ class FleetSummary(Totals, kw_only=True):
     gpu_hours: float
     overloaded: bool
     rejected: dict[str, int]
+    pools: list[PoolSummary]
+    precision: str
+    kv_dtype: str
+    max_model_len: int | None
+    tpot_s: Seconds
     inter_token_s: Seconds
+    handover_s: Seconds
     queue_s: Seconds
     turn_slip_s: Seconds
     requests_per_s: float
@@ -72,7 +94,7 @@ def run_fleet(trace: Trace, scenario: Scenario, progress: Progress) -> FleetRun:
     traffic = Traffic.of(trace, scenario).as_set(scenario.fleet)
     replayed = replay_fleet(traffic, hardware, _SAMPLES, progress)
     costs = fleet_costs(replayed, hardware)
-    columns = _columns(replayed, costs)
+    columns = _columns(replayed, hardware, costs)
     assumptions = [*describe_fleet(trace, scenario, traffic, hardware), *_describe_range(hardware, replayed)]
     summary = _summary(trace, hardware, replayed, costs, columns, assumptions)
     return FleetRun(summary=summary, trace=trace, replay=replayed, columns=columns)
@@ -82,9 +104,10 @@ def _causes(replayed: FleetReplay) -> Ints:
     return np.where(replayed.sent, replayed.served["cause"], Cause.REJECTED)
 
 
-def _columns(replayed: FleetReplay, costs: FleetCosts | None) -> dict[str, Any]:
+def _columns(replayed: FleetReplay, hardware: Hardware, costs: FleetCosts | None) -> dict[str, Any]:
     served, prompt = replayed.served, replayed.prompt_tokens
     uncached = prompt % replayed.traffic.page_tokens  # an engine caches every whole page
+    rank, decode_rank = (np.ma.masked_equal(served[name], UNKNOWN) for name in ("rank", "decode_rank"))
     return {
         "input_tokens": uncached,
         "cache_read_input_tokens": served["read"],
@@ -94,11 +117,34 @@ def _columns(replayed: FleetReplay, costs: FleetCosts | None) -> dict[str, Any]:
         "ttft_s": replayed.ttft_s,
         "total_s": replayed.total_s,
         "cause": np.array(_core.CAUSES)[_causes(replayed)],
-        "replica": np.ma.masked_equal(served["replica"], UNKNOWN),
+        "replica": rank % hardware.entry.replicas,
         "host_read_tokens": served["read_from_host"],
         "queue_s": replayed.queue_s,
         "slip_s": replayed.slip_s,
+        "tpot_s": replayed.tpot_s,
+        "max_inter_token_s": replayed.longest_gap_s,
+        "ssd_read_tokens": served["read_from_ssd"],
+        "rank": rank // hardware.entry.replicas,
+        "decode_replica": decode_rank % hardware.main.replicas,
     }
+
+
+def _pools(hardware: Hardware, replayed: FleetReplay) -> list[PoolSummary]:
+    return [
+        PoolSummary(
+            role=pool.role,
+            replicas=pool.replicas,
+            tensor_parallel=pool.parallel.tensor,
+            data_parallel=pool.parallel.data,
+            expert_parallel=pool.parallel.expert,
+            gpus=pool.gpus,
+            weight_gib=pool.memory.weight_bytes / GIB,
+            kv_tokens=pool.kv_tokens,
+            peak_kv_tokens=peak_tokens,
+            busy=ratio(busy_s, replayed.duration_s * pool.replicas) or 0.0,
+        )
+        for pool, busy_s, peak_tokens in zip(hardware.pools, replayed.busy_s, replayed.peak_tokens, strict=True)
+    ]
 
 
 def _summary(
@@ -111,7 +157,11 @@ def _summary(
 ) -> FleetSummary:
     traffic, served, duration_s = replayed.traffic, replayed.served, replayed.duration_s
     prompt_tokens, output_tokens = int(replayed.prompt_tokens.sum()), int(replayed.output_tokens.sum())
-    read_tokens, host_read_tokens = int(served["read"].sum()), int(served["read_from_host"].sum())
+    read_tokens, host_tokens, ssd_tokens = (
+        int(served[key].sum()) for key in ("read", "read_from_host", "read_from_ssd")
+    )
+    pools = _pools(hardware, replayed)
+    handover_s = replayed.between("prefilled", "first_token")[served["decode_rank"] != UNKNOWN]
     lost = np.where(replayed.sent, served["lost"], traffic.prompt_tokens)  # a refused request loses its whole prompt
     return FleetSummary(
         fleet=str(hardware),
@@ -123,8 +173,9 @@ def _summary(
         output_tokens=output_tokens,
         hit_rate=replayed.hit_rate,
         hit_rate_by_tier={
-            "gpu": ratio(read_tokens - host_read_tokens, prompt_tokens) or 0.0,
-            "host": ratio(host_read_tokens, prompt_tokens) or 0.0,
+            "gpu": ratio(read_tokens - host_tokens - ssd_tokens, prompt_tokens) or 0.0,
+            "host": ratio(host_tokens, prompt_tokens) or 0.0,
+            "ssd": ratio(ssd_tokens, prompt_tokens) or 0.0,
         },
         cost=costs.rental if costs else None,
         cost_uncached=costs.uncached if costs else None,
@@ -136,15 +187,21 @@ def _summary(
         overloaded=replayed.overloaded,
         rejected=replayed.rejected,
         ttft_s=Seconds.of(replayed.ttft_s),
-        inter_token_s=Seconds.of(replayed.inter_token_s),
+        pools=pools,
+        precision=hardware.main.memory.precision,
+        kv_dtype="fp8" if hardware.settings.kv_dtype == "fp8" else "16-bit",
+        max_model_len=hardware.max_model_len,
+        tpot_s=Seconds.of(replayed.tpot_s),
+        inter_token_s=replayed.gaps.summary(),
+        handover_s=Seconds.of(handover_s),
         queue_s=Seconds.of(replayed.queue_s),
         total_s=Seconds.of(replayed.total_s),
         turn_slip_s=Seconds.of(replayed.slip_s[replayed.slip_s > 0]),
         requests_per_s=ratio(replayed.sent.sum(), duration_s) or 0.0,
         output_tokens_per_s=ratio(output_tokens, duration_s) or 0.0,
-        busy=ratio(replayed.busy_s, duration_s * hardware.replicas) or 0.0,
+        busy=sum(pool.busy * pool.gpus for pool in pools) / hardware.gpus,
         kv_tokens=hardware.kv_tokens,
-        peak_kv_tokens=replayed.peak_tokens,
+        peak_kv_tokens=pools[-1].peak_kv_tokens,
         preemptions=int(served["preemptions"].sum()),
         duplicated_prefill_tokens=int(served["lost"].sum() + served["recomputed"].sum()),
         causes=losses_by_cause(_causes(replayed), lost, costs.of_misses if costs else None),
@@ -157,7 +214,7 @@ def _summary(
 def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware: Hardware) -> list[str]:
     """What a replay of this traffic on this hardware assumes, in sentences."""
     rows, settings, model = trace.requests, scenario.fleet, trace.models[trace.requests.model[0]]
-    routing = f", routed by {hardware.router}" if hardware.replicas > 1 else ""
+    routing = f", routed by {hardware.router}" if hardware.entry.ranks > 1 else ""
     sentences = [
         *trace.assumptions,
         *hardware.serving.assumptions,
@@ -169,6 +226,11 @@ def describe_fleet(trace: Trace, scenario: Scenario, traffic: Traffic, hardware:
     ]
     if failed := int((trace.sent_tokens() == 0).sum()):
         sentences.append(f"Not sent: {counted(failed, 'request')} that failed in the log or had no prompt.")
+    if settings.concurrency:
+        clients = counted(settings.concurrency, "client")
+        sentences.append(
+            f"The trace's times are ignored: its requests are sent in order by {clients}, in a closed loop."
+        )
     if settings.traffic_scale != 1:
         sentences.append(f"Traffic is {len(traffic) / len(trace):.3g} times the trace's, in copies that share nothing.")
     if settings.router == "session" and (rows.session == UNKNOWN).any():
