@@ -252,12 +252,14 @@ class AttentionKernel:
     refetches: float
     decode_launch_s: float
     decode_head_s: float
+    decode_flops_per_s: float
     bytes_per_s: float
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionLayers:
     """Layers whose attention has one shape. csrc/latency/step_model.h explains each field."""
 
+    kernel: AttentionKernel
     count: float
     heads: float
     window: float
@@ -265,12 +267,22 @@ class AttentionLayers:
     decode_flops_per_pair: float
     flops_per_key: float
     bytes_per_key: float
+    state_bytes: float
 
 class StepModel:
     def __init__(
-        self, *, kernel: AttentionKernel, layers: list[AttentionLayers], by_tokens: ArrayLike, by_sequences: ArrayLike
+        self,
+        *,
+        layers: list[AttentionLayers],
+        by_tokens: ArrayLike,
+        by_sequences: ArrayLike,
+        by_all_tokens: ArrayLike = ...,
+        ranks: int = 1,
+        decode_tokens: int = 1,
+        graph_tokens: float = 0,
+        launching_s: float = 0,
     ) -> None:
-        """The two tables give the seconds of all but attention, by a step's tokens and by its sequences."""
+        """`StepTables` in csrc/latency/step_model.h explains all but the layers."""
     def seconds(self, cached: ArrayLike, new: ArrayLike, sequences: ArrayLike) -> NDArray[np.float64]:
         """The time of a step in which each of `sequences` has these tokens. Arguments broadcast."""
 

@@ -7,10 +7,15 @@
 
 namespace sim::bindings {
 
-StepModel make_step_model(const AttentionKernel& kernel, std::vector<AttentionLayers> layers,
-                          const Array<double>& by_tokens, const Array<double>& by_sequences) {
-    require(by_tokens.size() > 1 && by_sequences.size() > 1, "a table has at least two entries");
-    return {kernel, std::move(layers), copied(by_tokens), copied(by_sequences)};
+StepModel make_step_model(std::vector<AttentionLayers> layers, const Array<double>& by_tokens,
+                          const Array<double>& by_sequences, const Array<double>& by_all_tokens, double ranks,
+                          double decode_tokens, double graph_tokens, double launching_s) {
+    require(by_tokens.size() > 1 && by_sequences.size() > 1 && by_all_tokens.size() > 1,
+            "a table has at least two entries");
+    require(ranks >= 1 && decode_tokens >= 1, "a step has a rank, and a decode has a token");
+    StepTables tables{copied(by_tokens), copied(by_sequences), copied(by_all_tokens), ranks,
+                      decode_tokens,     graph_tokens,         launching_s};
+    return {std::move(layers), std::move(tables)};
 }
 
 // The time of a step whose sequences are all alike. With one new token each, they are decodes.
@@ -36,16 +41,21 @@ void bind_latency(py::module_& m) {
                        Keyword("refetches", &AttentionKernel::refetches),
                        Keyword("decode_launch_s", &AttentionKernel::decode_launch_s),
                        Keyword("decode_head_s", &AttentionKernel::decode_head_s),
+                       Keyword("decode_flops_per_s", &AttentionKernel::decode_flops_per_s),
                        Keyword("bytes_per_s", &AttentionKernel::bytes_per_s));
-    bind_keyword_class(m, "AttentionLayers", Keyword("count", &AttentionLayers::count),
-                       Keyword("heads", &AttentionLayers::heads), Keyword("window", &AttentionLayers::window),
+    bind_keyword_class(m, "AttentionLayers", Keyword("kernel", &AttentionLayers::kernel),
+                       Keyword("count", &AttentionLayers::count), Keyword("heads", &AttentionLayers::heads),
+                       Keyword("window", &AttentionLayers::window),
                        Keyword("flops_per_pair", &AttentionLayers::flops_per_pair),
                        Keyword("decode_flops_per_pair", &AttentionLayers::decode_flops_per_pair),
                        Keyword("flops_per_key", &AttentionLayers::flops_per_key),
-                       Keyword("bytes_per_key", &AttentionLayers::bytes_per_key));
+                       Keyword("bytes_per_key", &AttentionLayers::bytes_per_key),
+                       Keyword("state_bytes", &AttentionLayers::state_bytes));
 
     py::class_<StepModel>(m, "StepModel")
-        .def(py::init(&make_step_model), py::kw_only(), "kernel"_a, "layers"_a, "by_tokens"_a, "by_sequences"_a)
+        .def(py::init(&make_step_model), py::kw_only(), "layers"_a, "by_tokens"_a, "by_sequences"_a,
+             "by_all_tokens"_a = std::vector<double>{0, 0}, "ranks"_a = 1, "decode_tokens"_a = 1, "graph_tokens"_a = 0,
+             "launching_s"_a = 0)
         .def("seconds", py::vectorize(uniform_step_s), "cached"_a, "new"_a, "sequences"_a);
 }
 

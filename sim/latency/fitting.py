@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
 from sim.columns import Floats
+from sim.latency.attention import grouped_work
 from sim.latency.first_token import hosted_curve
+from sim.latency.operators import link_s, matmul_s
 from sim.latency.profile import Attention, DeviceProfile, HostedProfile, Link, Matmul, Overhead
-from sim.latency.steps import attention_model, grouped_layers, matmul_s, step_model
+from sim.latency.steps import attention_model, step_model
 from sim.model.parallel import Parallel
 from sim.model.shape import Shape
 
@@ -101,13 +103,13 @@ def attention_times(kernel: Attention, points: Points) -> Floats:
     for shape in np.unique(shapes):
         alike = points[shapes == shape]
         first = alike[0]
-        layer = grouped_layers(
+        work = grouped_work(
             heads=first["heads"],
             kv_heads=first["kv_heads"],
             head_size=first["head_size"],
             element_bytes=first["element_bytes"],
         )
-        model = attention_model(kernel, layer)
+        model = attention_model([work.timed_by(kernel)])
         seconds[shapes == shape] = model.seconds(alike["cached"], alike["new"], alike["sequences"])
     return seconds
 
@@ -158,7 +160,7 @@ def fit_matmul(points: Points) -> Matmul:
 
 
 def link_times(link: Link, points: Points) -> Floats:
-    return np.asarray(link.latency_s + points["bytes"] / link.bytes_per_s)
+    return link_s(link, points["bytes"])
 
 
 def fit_link(points: Points) -> Link:
@@ -168,8 +170,9 @@ def fit_link(points: Points) -> Link:
 
 def prompt_times(profile: DeviceProfile, points: Points, shape: Shape, gpus: int = 1) -> Floats:
     """Time to first token on an idle engine."""
-    steps = step_model(shape, profile, Parallel(gpus))
-    return profile.overhead.request_s + steps.seconds(points["cached"], points["new"], 1)
+    steps = step_model(shape, structs.replace(profile, engines={}), Parallel(gpus))
+    outside_s = profile.overhead.request_s + profile.overhead.prompt_token_s * (points["cached"] + points["new"])
+    return outside_s + steps.seconds(points["cached"], points["new"], 1)
 
 
 def correct(profile: DeviceProfile, points: Points, shape: Shape, gpus: int = 1) -> DeviceProfile:
@@ -185,7 +188,7 @@ def correct(profile: DeviceProfile, points: Points, shape: Shape, gpus: int = 1)
 
     free = ("request_s", "linear_scale", "attention_scale")
     fitted = fit(start, free, predict, points["seconds"], prior_sigmas=(2, 0.5, 0.3))
-    return structs.replace(profile, overhead=fitted)
+    return structs.replace(profile, overhead=fitted, engines={})  # it has the engine that was measured
 
 
 def hosted_times(profile: HostedProfile, points: Points) -> Floats:

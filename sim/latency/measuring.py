@@ -10,7 +10,9 @@ from sim_kernels import HEAD_SIZES
 from sim_kernels.backends.base import Array, Backend, Launch
 from sim_kernels.timing import seconds
 
+from sim.errors import InputError
 from sim.latency.fitting import ATTENTION, MATMUL, TRANSFER, Points, as_points
+from sim.model.layers import Grouped, Recurrent
 from sim.model.shape import Shape
 from sim.progress import Progress
 
@@ -30,9 +32,13 @@ class Heads(NamedTuple):
 
 
 def timed_heads(shape: Shape) -> Heads:
-    """The model's heads, at the nearest size that the kernels have."""
-    head_size = min(HEAD_SIZES, key=lambda size: abs(size - shape.head_size))
-    return Heads(heads=shape.heads, kv_heads=shape.kv_heads, head_size=head_size)
+    """The heads of the model's commonest attention, at the nearest size that the kernels have. Raises InputError."""
+    attending = [mixer for mixer in shape.mixers if not isinstance(mixer, Recurrent)]
+    if not attending:
+        raise InputError(f"{shape.name} has no attention to time")
+    mixer = max(attending, key=lambda mixer: mixer.layers)
+    head_size = min(HEAD_SIZES, key=lambda size: abs(size - mixer.head_size))
+    return Heads(mixer.heads, mixer.kv_heads if isinstance(mixer, Grouped) else mixer.heads, head_size)
 
 
 def measure_attention(backend: Backend, shape: Shape, budget_s: float, progress: Progress) -> Points:
@@ -65,7 +71,8 @@ def measure_attention(backend: Backend, shape: Shape, budget_s: float, progress:
 def measure_matmul(backend: Backend, shape: Shape, budget_s: float, progress: Progress) -> Points:
     """Times each of the model's matrices, on several numbers of rows."""
     # A very large matrix runs as fast as a slice of it.
-    sizes = {(round(min(m.outputs, _MOST_ELEMENTS / m.inputs)), round(m.inputs)) for m in shape.matrices()}
+    matrices = [weights.matrix for weights in shape.weights() if weights.matrix.role != "head"]
+    sizes = {(round(min(m.outputs, _MOST_ELEMENTS / m.inputs)), round(m.inputs)) for m in matrices}
     grid = sorted(((rows, *size) for rows in _ROWS for size in sizes), key=lambda point: _matmul_work(*point))
     budget = _Budget(backend, budget_s, len(grid), "Timing matrix products", progress)
     widths = {"weight_bytes": backend.matmul_bytes, "element_bytes": backend.matmul_bytes}

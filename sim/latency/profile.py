@@ -6,16 +6,18 @@ Users keep these files, so a field is never removed and never changes its meanin
 import functools
 import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
 from sim.errors import FieldError, InputError, shown
 from sim.files import read_json, read_toml, replacing, typed
+from sim.model.flat import FlatShape
+from sim.model.precision import FormatName
 from sim.model.shape import Shape
 
-VERSION = 1
+VERSION = 2
 
 NonNegative = Annotated[float, Meta(ge=0, le=1e9)]
 Factor = Annotated[float, Meta(ge=1e-3, le=1e24)]
@@ -42,6 +44,7 @@ class Attention(_Table, frozen=True, kw_only=True):
     refetches: NonNegative = 0.0  # of a prefix, that computing does not hide
     decode_launch_s: NonNegative
     decode_head_s: NonNegative = 0.0  # for each head of each decode
+    decode_flops_per_s: Large | None = None  # if it is not that of a prefill
     bytes_per_s: Large
 
 
@@ -50,6 +53,13 @@ class Matmul(_Table, frozen=True, kw_only=True):
     flops_per_s: Large
     bytes_per_s: Large
     overlap: Annotated[float, Meta(ge=1, le=8)] = 2.0  # the p of the norm that joins computing and fetching
+
+
+class ExpertKernel(Matmul, frozen=True, kw_only=True):
+    """The routed experts of a layer, from the routing to the sum."""
+
+    padding_rows: NonNegative = 0.0  # computed for each expert in use, to fill its last tile
+    row_bytes_per_s: Large  # of the tokens that are gathered and scattered
 
 
 class Link(_Table, frozen=True):
@@ -67,6 +77,13 @@ class Overhead(_Table, frozen=True):
     sequence_s: NonNegative = 0.0
     linear_scale: Factor = 1.0
     attention_scale: Factor = 1.0
+    prompt_token_s: NonNegative = 0.0  # outside the engine too: to parse and tokenize
+    small_kernel_scale: Factor = 1.0  # on the launches of element-wise kernels, which engines fuse more or less
+    collective_scale: Factor = 1.0  # on the latency of a collective
+    sparse_scale: Factor = 1.0
+    expert_skew: NonNegative = 0.0  # the squared coefficient of variation of experts' popularity
+    graph_tokens: NonNegative = 0.0  # the most in a step with a prefill that a CUDA graph still replays
+    eager_launch_s: NonNegative = 0.0  # the host's time for each kernel of a larger one
 
 
 class Coverage(_Table, frozen=True):
@@ -77,7 +94,7 @@ class Coverage(_Table, frozen=True):
 
 
 class _Profile(_Table, frozen=True, kw_only=True, tag_field="kind"):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     name: str = ""
     source: str
     errors: dict[str, NonNegative] = {}  # mean relative error on held-out points, by what was measured
@@ -97,20 +114,32 @@ class DeviceProfile(_Profile, frozen=True, kw_only=True, tag="device"):
     """The speed of each operator on one device, from which any model's step time follows."""
 
     model: Shape | None = None  # the one that it was calibrated for
+    gpu: str = ""  # the built-in GPU whose figures it has or corrects
+    generation: str = ""  # of that GPU: its class when errors are scored
     memory_bytes: Large
     element_bytes: Literal[2, 4] = 2
     attention: Attention
+    other_attention: dict[Literal["fp8", "latent", "sparse", "indexer", "recurrent"], Attention] = {}
     matmul: Matmul
     fp8_matmul: Matmul | None = None
+    other_matmul: dict[FormatName, Matmul] = {}
+    experts: dict[FormatName, ExpertKernel] = {}
     elementwise: Link
     all_reduce: dict[int, Link] = {}  # by the number of GPUs
+    all_to_all: dict[int, Link] = {}  # to the experts and back, by the number of GPUs
+    node_gpus: PositiveInt = 8  # that one NVLink domain or PCIe host joins
     host_bytes_per_s: Large = 25e9
+    network_bytes_per_s: Large = 50e9  # from each GPU to another replica
     overhead: Overhead = Overhead()
+    engines: dict[str, Overhead] = {}  # in its place, by the engine's name
+
+    def overhead_of(self, engine: str) -> Overhead:
+        return self.engines.get(engine, self.overhead)
 
     @property
     def tensor_parallel_sizes(self) -> list[int]:
         """The numbers of GPUs that it can time a replica on."""
-        return [1, *self.all_reduce]
+        return [1, *sorted(self.all_reduce)]
 
 
 Profile = HostedProfile | DeviceProfile
@@ -140,9 +169,20 @@ def load_profile(name: str) -> Profile:
         version = values.get("version")
         if isinstance(version, int) and version > VERSION:
             raise FieldError("version", f"{version} is from a later release of prefixsim; upgrade to read it")
+        if version in (None, 1) and values.get("kind") == "device":
+            values = _upgraded(values)
         return typed(values | {"name": values.get("name") or path.stem}, Profile)  # type: ignore[arg-type]
     except FieldError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _upgraded(values: dict[str, Any]) -> dict[str, Any]:
+    """A device profile of version 1. It had a flat shape, and named its GPU only in its name or its source."""
+    model = values.get("model")
+    shape = None if model is None else typed(model, FlatShape, "model").by_kind_of_layer()
+    origins = (values.get("name"), str(values.get("source")).partition(", corrected by")[0])
+    gpu = next((origin for origin in origins if origin in device_names()), "")
+    return values | {"version": VERSION, "model": msgspec.to_builtins(shape), "gpu": gpu}
 
 
 def write_profile(profile: Profile, path: str | os.PathLike[str]) -> None:

@@ -1,7 +1,8 @@
 """Joins a model's shape and a device's profile into the time of a batch step."""
 
 import math
-from typing import Any
+from collections import defaultdict
+from dataclasses import dataclass
 
 import numpy as np
 from msgspec import structs
@@ -9,12 +10,24 @@ from msgspec import structs
 from sim import _core
 from sim.columns import Floats
 from sim.errors import InputError
-from sim.latency.profile import Attention, DeviceProfile, Matmul
+from sim.latency import operators
+from sim.latency.attention import Work, grouped_work, kernel_for, work_of
+from sim.latency.profile import Attention, DeviceProfile, Link, Overhead
+from sim.model.layers import Compressed, Dense, Experts, FeedForward, Grouped, Latent, Mixer, Recurrent
 from sim.model.parallel import ONE_GPU, Parallel
-from sim.model.shape import Shape
+from sim.model.precision import BF16, Format
+from sim.model.shape import Shape, Weights
 
-_TABLE_LENGTH = 8193  # up to the default batch; a larger one is extrapolated
-_ELEMENTWISE_LAUNCHES = 5  # in a layer: two norms, the rotation, the KV write and the activation
+_TABLE = np.arange(8193, dtype=float)  # a larger batch is extrapolated
+_SIZES = np.unique(np.geomspace(1, _TABLE[-1], 160).round())  # at which a table is worked out: each, up to 20
+
+# The small kernels of a block, between its matrices: norms, the rotation, the KV write, the activation, the routing.
+_SMALL_KERNELS = {Grouped: 3, Latent: 6, Compressed: 9, Recurrent: 4, Dense: 2, Experts: 4}
+_HYPER_CONNECTION_KERNELS = 3
+# What else the host launches for a prefill.
+_PREFILL_KERNELS = {"recurrent": 10, "indexer": 10, "sparse": 3, "latent": 3}
+_EXPERT_KERNELS = 4
+_PAST_LARGEST = 72 / 64  # a rack's 72 GPUs are timed as 64 are
 
 
 def step_model(
@@ -30,144 +43,180 @@ def step_model(
     """Times the steps of one replica. Raises InputError if the model cannot be split so.
 
     With `draft_tokens`, a step drafts that many tokens for each decode, and verifies them with the decode's own.
+    A token is drafted by one more layer like the model's others, and its output head.
     """
-    gpus = parallel.tensor
-    if gpus > 1 and gpus not in profile.all_reduce:
-        sizes = ", ".join(map(str, profile.tensor_parallel_sizes))
-        raise InputError(f"fleet.tensor_parallel={gpus}: the profile {profile.name} has figures for {sizes}")
-    if not shape.splits_over(gpus):
-        raise InputError(f"fleet.tensor_parallel={gpus}: the heads of {shape.name} do not split that way")
-    overhead, element_bytes = profile.overhead, profile.element_bytes
-    tokens = sequences = np.arange(_TABLE_LENGTH, dtype=float).clip(1)
+    check_parallel(shape, profile, parallel)
+    overhead = profile.overhead_of(engine)
+    replica = _Replica(shape, profile, parallel, overhead)
+    works = [
+        (mixer.layers, work)
+        for mixer in shape.mixers
+        for work in work_of(mixer, parallel.tensor, 1 if fp8_kv else profile.element_bytes)
+    ]
+    by_tokens, by_all_tokens = replica.rank_s(_SIZES), replica.routed_s(_SIZES)
+    by_sequences = replica.product_s(shape.head(parallel), _SIZES * (1 + draft_tokens))
+    by_sequences += _SIZES * overhead.sequence_s + overhead.step_s
+    if draft_tokens:
+        layer_s = (by_tokens + replica.routed_s(_SIZES * parallel.data)) / shape.depth
+        by_sequences += draft_tokens * (layer_s + replica.product_s(shape.head(parallel), _SIZES))
 
-    by_tokens = _linear_s(shape, profile, gpus, tokens) + _elementwise_s(shape, profile, gpus, tokens)
-    if link := profile.all_reduce.get(gpus):
-        all_reduce_s = link.latency_s + tokens * shape.hidden * element_bytes / link.bytes_per_s
-        by_tokens += 2 * shape.layers * all_reduce_s
+    def layers(count: float, work: Work) -> _core.AttentionLayers:
+        scale = overhead.attention_scale * (overhead.sparse_scale if work.kernel in ("sparse", "indexer") else 1)
+        count *= scale * slowdown * (1 + draft_tokens / shape.depth)
+        return work.timed_by(kernel_for(work, profile), count, queries=1 + draft_tokens)
 
-    logits_s = matmul_s(
-        profile.matmul,
-        rows=sequences,
-        outputs=shape.vocabulary / gpus,
-        inputs=shape.hidden,
-        weight_bytes=element_bytes,
-        element_bytes=element_bytes,
-    )
-    by_sequences = logits_s + sequences * overhead.sequence_s + overhead.step_s
-
-    kv_element_bytes = 1 if fp8_kv else element_bytes
+    launches = replica.launches + sum(count * _PREFILL_KERNELS.get(work.kernel, 1) for count, work in works)
     return _core.StepModel(
-        kernel=_kernel(profile.attention),
-        layers=_attention_layers(shape, gpus, kv_element_bytes, scale=overhead.attention_scale * slowdown),
-        by_tokens=by_tokens * slowdown,
-        by_sequences=by_sequences * slowdown,
+        layers=[layers(count, work) for count, work in works],
+        by_tokens=np.interp(_TABLE, _SIZES, by_tokens * slowdown),
+        by_sequences=np.interp(_TABLE, _SIZES, by_sequences * slowdown),
+        by_all_tokens=np.interp(_TABLE, _SIZES, by_all_tokens * slowdown),
+        ranks=parallel.data,
+        decode_tokens=1 + draft_tokens,
+        graph_tokens=overhead.graph_tokens,
+        launching_s=launches * overhead.eager_launch_s * slowdown,
     )
+
+
+def check_parallel(shape: Shape, profile: DeviceProfile, parallel: Parallel) -> None:
+    """Raises InputError if the model cannot be split so, or the profile cannot time that."""
+    tensor, _, expert = parallel
+    sizes = profile.tensor_parallel_sizes
+    listed = f"the profile {profile.name} has figures for {', '.join(map(str, sizes))}"
+    if tensor not in sizes:
+        raise InputError(f"fleet.tensor_parallel={tensor}: {listed}")
+    if not shape.splits_over(tensor):
+        raise InputError(f"fleet.tensor_parallel={tensor}: the heads of {shape.name} do not split that way")
+    if shape.experts and parallel.gpus > max(sizes) * _PAST_LARGEST:
+        raise InputError(f"fleet.data_parallel={parallel.data}: a replica has {parallel.gpus} GPUs, and {listed}")
+    if expert > 1 and not shape.experts:
+        raise InputError(f"fleet.expert_parallel={expert}: {shape.name} has no experts")
+    if parallel.gpus % expert:
+        raise InputError(f"fleet.expert_parallel={expert}: it must divide the {parallel.gpus} GPUs of a replica")
+    if expert > max(shape.experts, 1):
+        raise InputError(f"fleet.expert_parallel={expert}: {shape.name} has {shape.experts} experts in a layer")
 
 
 def plain_step_model(prefill_tokens_per_s: float, output_tokens_per_s: float) -> _core.StepModel:
     """A step takes its tokens over one rate, and a step of decoding alone takes one token at the other as well."""
     kernel = Attention(launch_s=0, flops_per_s=math.inf, decode_launch_s=1 / output_tokens_per_s, bytes_per_s=math.inf)
-    return _core.StepModel(
-        kernel=_kernel(kernel),
-        layers=[grouped_layers(heads=1, kv_heads=1, head_size=1, element_bytes=1)],
-        by_tokens=[0, 1 / prefill_tokens_per_s],
-        by_sequences=[0, 0],
-    )
+    layers = grouped_work(heads=1, kv_heads=1, head_size=1, element_bytes=1).timed_by(kernel)
+    return _core.StepModel(layers=[layers], by_tokens=[0, 1 / prefill_tokens_per_s], by_sequences=[0, 0])
 
 
-def attention_model(kernel: Attention, layers: _core.AttentionLayers) -> _core.StepModel:
+def attention_model(layers: list[_core.AttentionLayers]) -> _core.StepModel:
     """A step that is attention alone."""
-    return _core.StepModel(kernel=_kernel(kernel), layers=[layers], by_tokens=[0, 0], by_sequences=[0, 0])
+    return _core.StepModel(layers=layers, by_tokens=[0, 0], by_sequences=[0, 0])
 
 
-def grouped_layers(
-    *, heads: float, kv_heads: float, head_size: float, element_bytes: float, count: float = 1, window: float = math.inf
-) -> _core.AttentionLayers:
-    """Layers of grouped-query attention."""
-    return _core.AttentionLayers(
-        count=count,
-        heads=heads,
-        window=window,
-        flops_per_pair=4 * head_size,
-        decode_flops_per_pair=4 * head_size,
-        flops_per_key=0,
-        bytes_per_key=2 * kv_heads * head_size * element_bytes,
-    )
+@dataclass(frozen=True)
+class _Replica:
+    """Times all but attention, for steps of any numbers of tokens."""
 
+    shape: Shape
+    profile: DeviceProfile
+    parallel: Parallel
+    overhead: Overhead
 
-def _attention_layers(shape: Shape, gpus: int, element_bytes: int, scale: float) -> list[_core.AttentionLayers]:
-    """One GPU's share of the full layers, then of any with a sliding window. Each counts `scale` times."""
-    heads = shape.heads / gpus
+    @property
+    def _blocks(self) -> list[Mixer | FeedForward]:
+        return [*self.shape.mixers, *self.shape.feed_forwards]
 
-    def layers(count: float, window: float) -> _core.AttentionLayers:
-        if not shape.kv_rank:
-            return grouped_layers(
-                count=count,
-                window=window,
-                heads=heads,
-                kv_heads=max(shape.kv_heads / gpus, 1),
-                head_size=shape.head_size,
-                element_bytes=element_bytes,
-            )
-        # A prefill expands each latent to keys and values. A decode attends to the latents themselves.
-        return _core.AttentionLayers(
-            count=count,
-            window=window,
-            heads=heads,
-            flops_per_pair=2 * (shape.head_size + shape.rope_size + shape.value_size),
-            decode_flops_per_pair=2 * (2 * shape.kv_rank + shape.rope_size),
-            flops_per_key=2 * shape.kv_rank * heads * (shape.head_size + shape.value_size),
-            bytes_per_key=shape.kv_elements() * element_bytes,
+    @property
+    def launches(self) -> float:
+        """The kernels of a step, but for attention's."""
+        products = sum(
+            weights.layers * (_EXPERT_KERNELS / 2 if weights.matrix.role == "routed" else 1)
+            for weights in self.shape.weights(self.parallel)
         )
+        return products + sum(block.layers * self._small_kernels(block) for block in self._blocks)
 
-    kinds = [(shape.layers - shape.window_layers, math.inf), (shape.window_layers, shape.window_tokens)]
-    return [layers(count * scale, window) for count, window in kinds if count > 0]
+    def rank_s(self, tokens: Floats) -> Floats:
+        """What an attention rank does for its own tokens."""
+        total = np.zeros_like(tokens)
+        for block in self._blocks:
+            for weights in self.shape.weights_of(block, self.parallel):
+                if weights.matrix.role != "routed":
+                    total += self.product_s(weights, tokens)
+            total += block.layers * (self._elementwise_s(block, tokens) + self._all_reduce_s(self.parallel.tensor, tokens))
+        return total
 
+    def routed_s(self, tokens: Floats) -> Floats:
+        """What the whole replica does for the tokens of all ranks: the routed experts, and the way there and back."""
+        total = np.zeros_like(tokens)
+        for block in self.shape.feed_forwards:
+            if not isinstance(block, Experts):
+                continue
+            rows, used = operators.busiest_set(block, self.parallel.expert, tokens, self.overhead.expert_skew)
+            by_format: defaultdict[tuple[Format, float], float] = defaultdict(float)  # the weights of one expert
+            for weights in self.shape.weights_of(block, self.parallel):
+                if weights.matrix.role == "routed":
+                    _, outputs, inputs = weights.matrix
+                    by_format[weights.format, weights.layers] += outputs * inputs * weights.padding
+            for (format, layers), count in by_format.items():
+                kernel = operators.expert_kernel(self.profile, format.kernel)
+                kernel = structs.replace(kernel, flops_per_s=kernel.flops_per_s / self.overhead.linear_scale)
+                sizes = {"weights": count, "weight_bytes": self._bytes(format), "hidden": self._routed_size(block)}
+                total += layers * operators.experts_s(kernel, rows=rows, used=used, **sizes)
+            total += block.layers * self._exchange_s(block, tokens)
+        return total
 
-def matmul_s(
-    kernel: Matmul, *, rows: Any, outputs: Any, inputs: Any, weight_bytes: Any, element_bytes: Any, copies: Any = 1
-) -> Floats:
-    """The time of one launch in which `rows` in all meet `copies` matrices. Arguments broadcast."""
-    computing_s = 2 * rows * outputs * inputs / kernel.flops_per_s
-    fetched_bytes = copies * outputs * inputs * weight_bytes + rows * (outputs + inputs) * element_bytes
-    fetching_s = fetched_bytes / kernel.bytes_per_s
-    overlapped_s = (computing_s**kernel.overlap + fetching_s**kernel.overlap) ** (1 / kernel.overlap)
-    return np.asarray(kernel.launch_s + overlapped_s)
-
-
-def _linear_s(shape: Shape, profile: DeviceProfile, gpus: int, tokens: Floats) -> Floats:
-    kernel = profile.fp8_matmul if shape.fp8_matmul and profile.fp8_matmul else profile.matmul
-    # An engine's long prefills compute more slowly than a lone operator does, but its weights stream as fast.
-    kernel = structs.replace(kernel, flops_per_s=kernel.flops_per_s / profile.overhead.linear_scale)
-    total = np.zeros_like(tokens)
-    for matrix in shape.matrices(gpus):
-        rows, copies = tokens, np.ones(1)
-        if matrix.routed:  # tokens are taken to choose their experts uniformly
-            rows = tokens * shape.active_experts
-            copies = shape.experts * (1 - (1 - shape.active_experts / shape.experts) ** tokens)
-        total += matrix.layers * matmul_s(
+    def product_s(self, weights: Weights, tokens: Floats) -> Floats:
+        kernel = operators.matmul_kernel(self.profile, weights.format.kernel)
+        if weights.matrix.role != "head":
+            # An engine's long prefills compute more slowly than a lone operator does, but its weights stream as fast.
+            kernel = structs.replace(kernel, flops_per_s=kernel.flops_per_s / self.overhead.linear_scale)
+        return weights.layers * operators.matmul_s(
             kernel,
-            rows=rows,
-            outputs=matrix.outputs,
-            inputs=matrix.inputs,
-            weight_bytes=shape.bytes_per_weight(matrix, profile.element_bytes),
-            element_bytes=profile.element_bytes,
-            copies=copies,
+            rows=tokens,
+            outputs=weights.matrix.outputs,
+            inputs=weights.matrix.inputs,
+            weight_bytes=self._bytes(weights.format),
+            element_bytes=self.profile.element_bytes,
         )
-    return total
 
+    def _bytes(self, format: Format) -> float:
+        return self.profile.element_bytes if format == BF16 else format.bytes
 
-def _elementwise_s(shape: Shape, profile: DeviceProfile, gpus: int, tokens: Floats) -> Floats:
-    """Elements read and written by fused kernels, as vLLM has them."""
-    routed = shape.active_experts * shape.expert_intermediate + shape.shared_intermediate
-    activations = 3 * ((shape.layers - shape.expert_layers) * shape.intermediate + shape.expert_layers * routed) / gpus
-    norms = 8 * shape.hidden
-    rotation = 2 * shape.heads / gpus * shape.head_size + 3 * shape.kv_elements(gpus)
-    elements = activations + shape.layers * (norms + rotation)
-    launches_s = shape.layers * _ELEMENTWISE_LAUNCHES * profile.elementwise.latency_s
-    traffic_s = tokens * elements * profile.element_bytes / profile.elementwise.bytes_per_s
-    return launches_s + traffic_s * profile.overhead.linear_scale
+    def _routed_size(self, block: Experts) -> int:
+        return block.latent_size or self.shape.hidden
 
+    def _small_kernels(self, block: Mixer | FeedForward) -> int:
+        return _SMALL_KERNELS[type(block)] + (_HYPER_CONNECTION_KERNELS if self.shape.residual_streams > 1 else 0)
 
-def _kernel(attention: Attention) -> _core.AttentionKernel:
-    return _core.AttentionKernel(**structs.asdict(attention))
+    def _elementwise_s(self, block: Mixer | FeedForward, tokens: Floats) -> Floats:
+        """Elements read and written by fused kernels, as vLLM has them. A routed expert's are in its own time."""
+        tensor, link = self.parallel.tensor, self.profile.elementwise
+        elements: float = 4 * self.shape.hidden * self.shape.residual_streams  # a norm, with its residual
+        match block:
+            case Dense():
+                elements += 3 * block.width / tensor
+            case Experts():
+                elements += 3 * block.shared_width / tensor
+            case Recurrent():
+                elements += 3 * block.heads / tensor * block.value_size
+            case _:
+                elements += 2 * block.heads / tensor * block.head_size + 3 * block.kv_elements(tensor)
+        traffic_s = tokens * elements * self.profile.element_bytes / link.bytes_per_s
+        launches_s = self._small_kernels(block) * link.latency_s * self.overhead.small_kernel_scale
+        return launches_s + traffic_s * self.overhead.linear_scale
+
+    def _all_reduce_s(self, gpus: int, tokens: Floats) -> Floats:
+        if gpus == 1:
+            return np.zeros_like(tokens)
+        return self._link_s(self.profile.all_reduce, gpus, tokens * self.shape.hidden * self.profile.element_bytes)
+
+    def _exchange_s(self, block: Experts, tokens: Floats) -> Floats:
+        """Brings the ranks' tokens to their experts and back, by the faster of two ways."""
+        gpus = self.parallel.gpus
+        if self.parallel.data == 1:  # every GPU has every token already
+            return np.zeros_like(tokens)
+        gathering_s = self._all_reduce_s(gpus, tokens)  # an all-gather and a reduce-scatter move as much
+        if self.parallel.expert < gpus or not self.profile.all_to_all:
+            return gathering_s
+        sent_bytes = tokens / gpus * block.active * self._routed_size(block) * 3  # 8 bits out, and 16 back
+        return np.minimum(gathering_s, self._link_s(self.profile.all_to_all, gpus, sent_bytes))
+
+    def _link_s(self, links: dict[int, Link], gpus: int, moved_bytes: Floats) -> Floats:
+        link = links[min((size for size in links if size >= gpus), default=max(links))]
+        return link.latency_s * self.overhead.collective_scale + moved_bytes / link.bytes_per_s

@@ -1,80 +1,53 @@
 """Finds a model's Shape: by a built-in name, or in a Hugging Face config.json."""
 
 import functools
+import json
+import os
 import re
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from msgspec import Struct, structs
+import msgspec
+from msgspec import structs
 
 from sim.errors import FieldError, InputError, shown
-from sim.files import read_json, read_toml, typed
-from sim.model.shape import Shape, Size, SizeOrZero
+from sim.files import check_not_output, read_toml, typed
+from sim.model.architecture import context_tokens, layers_of, vision_weights
+from sim.model.keys import read_keys, unread_keys
+from sim.model.layers import Compressed, Experts, FeedForward, Latent, Mixer, Recurrent
+from sim.model.quantization import quantized_parts
+from sim.model.shape import Shape
 
 DEFAULT_SHAPE = "llama-3.1-8b"
 
-_FULL_LAYER_EVERY = {"gemma2": 2, "gpt_oss": 2, "gemma3_text": 6}  # where a config lists no layer_types
-_CHUNKED_FULL_LAYER_EVERY = 4  # as in Llama 4
-_NOT_MODELLED = re.compile(r"mamba|ssm_|linear_attn|linear_conv|hybrid_override|index_topk|block_configs")
-_FOUR_BITS = {"mxfp4": 4.25 / 8, "nvfp4": 4.5 / 8}  # with their scales
+Block = TypeVar("Block", Mixer, FeedForward)
 
-
-class _Config(Struct):
-    """The keys that matter. Families of models have different names for one figure, and each is listed."""
-
-    num_hidden_layers: Size
-    hidden_size: Size
-    num_attention_heads: Size
-    vocab_size: Size
-    max_position_embeddings: Size
-    model_type: str = ""
-    intermediate_size: Size | None = None
-    intermediate_size_mlp: Size | None = None
-    num_key_value_heads: Size | None = None
-    head_dim: SizeOrZero | None = None
-    tie_word_embeddings: bool = False
-    rope_scaling: dict[str, Any] | None = None
-    kv_lora_rank: Size | None = None
-    q_lora_rank: Size | None = None
-    qk_nope_head_dim: Size = 128
-    qk_rope_head_dim: SizeOrZero = 64
-    v_head_dim: Size = 128
-    sliding_window: SizeOrZero | None = None
-    attention_chunk_size: Size | None = None
-    use_sliding_window: bool = True
-    sliding_window_pattern: Size | str | None = None
-    layer_types: list[str] | None = None
-    num_experts: SizeOrZero | None = None
-    num_local_experts: SizeOrZero | None = None
-    n_routed_experts: SizeOrZero | None = None
-    num_experts_per_tok: SizeOrZero | None = None
-    top_k_experts: SizeOrZero | None = None
-    moe_intermediate_size: Size | None = None
-    n_shared_experts: SizeOrZero | None = None
-    shared_expert_intermediate_size: SizeOrZero | None = None
-    first_k_dense_replace: SizeOrZero = 0
-    decoder_sparse_step: Size = 1
-    interleave_moe_layer_step: Size = 1
-    quantization_config: dict[str, Any] | None = None
+_MOST_BYTES = 32 << 20  # a config may name every expert of every layer
+_FOLDER = Path(__file__).parent
 
 
 @functools.cache
 def built_in_shapes() -> dict[str, Shape]:
-    configs = read_toml(Path(__file__).with_name("shapes.toml"))
-    return {name: _shape(name, typed(config, _Config)) for name, config in configs.items()}
+    return {name: shape_of_config(name, config) for name, config in read_toml(_FOLDER / "shapes.toml").items()}
 
 
 def find_shape(model: str) -> Shape | None:
     """None if `model` is neither a path nor a built-in name. Raises InputError for a bad config."""
     path = Path(model[:4096].replace("\0", ""))  # the name may come from a log, and be no valid path
-    if model.lower().endswith(".json") or (len(model) < 256 and (path / "config.json").is_file()):
-        return _read_config(path if path.suffix.lower() == ".json" else path / "config.json")
-    # meta-llama/Meta-Llama-3.1-8B-Instruct is llama-3.1-8b.
-    name = re.sub(r"^.*/|meta-|-instruct(-\d+)?", "", model.strip().lower())
+    if model.lower().endswith(".json"):
+        return _read_config(path)
+    if os.path.isfile(path / "config.json"):
+        return _read_config(path / "config.json")
+    # meta-llama/Meta-Llama-3.1-8B-Instruct is llama-3.1-8b. Any other suffix may be another model: a longer
+    # context, other weights.
+    name = model.strip().lower().rpartition("/")[2]
+    name = re.sub(r"^(?:meta-)?(llama-3\.1-\d+b)(?:-instruct)?", r"\1", name)
     shape = built_in_shapes().get(name.removesuffix("-fp8"))
-    if shape and name.endswith("-fp8") and not shape.quantized_bytes:
-        return structs.replace(shape, name=name, quantized_bytes=1, fp8_matmul=True)
-    return shape
+    if not shape or not name.endswith("-fp8") or shape.precision == "fp8":
+        return shape
+    return None if shape.quantized else structs.replace(shape.with_weights("fp8"), name=name)
 
 
 def shape_of(model: str) -> Shape:
@@ -87,17 +60,81 @@ def shape_of(model: str) -> Shape:
     )
 
 
+def shape_of_config(name: str, values: dict[str, Any], quantization: dict[str, Any] | None = None) -> Shape:
+    """From a config.json, and what an hf_quant_config.json beside it says. Raises FieldError."""
+    for nested in ("text_config", "llm_config", "language_config"):  # the language model of a multimodal one
+        if isinstance(values.get(nested), dict):
+            values = values | {key: value for key, value in values[nested].items() if value is not None}
+    keys = read_keys(values)
+    layers = layers_of(keys)
+    mixers = _counted(layer.mixer for layer in layers)
+    feed_forwards = _counted(layer.feed_forward for layer in layers)
+    doubts = []
+    if unread := unread_keys(values, _topics([*mixers, *feed_forwards])):
+        listed = ", ".join(shown(key).strip("'") for key in unread[:8])
+        doubts.append(f"The config of {name} has keys that are not read, and may change its size or speed: {listed}.")
+    if keys.model_type and keys.model_type not in _checked_architectures():
+        doubts.append(f"The architecture {shown(keys.model_type)} has not been checked: compare its weights below.")
+    shape = Shape(
+        name=name,
+        hidden=keys.hidden_size,
+        vocabulary=keys.vocab_size,
+        context_tokens=context_tokens(keys),
+        mixers=mixers,
+        feed_forwards=feed_forwards,
+        quantized=quantized_parts(keys, layers, quantization or {}),
+        tied_embeddings=_ties_embeddings(keys.tie_word_embeddings, keys.model_type),
+        residual_streams=keys.hc_mult,
+        vision_weights=vision_weights(keys),
+        doubts=tuple(doubts),
+    )
+    return typed(msgspec.to_builtins(shape), Shape)  # which checks each figure's range
+
+
+def _ties_embeddings(stated: bool | None, model_type: str) -> bool:
+    return model_type.startswith(("gemma", "cohere")) if stated is None else stated
+
+
+@functools.cache
+def _checked_architectures() -> set[str]:
+    return set(read_toml(_FOLDER / "architectures.toml")["checked"])
+
+
+def _counted(blocks: Iterable[Block | None]) -> tuple[Block, ...]:
+    return tuple(structs.replace(block, layers=count) for block, count in Counter(filter(None, blocks)).items())
+
+
+def _topics(blocks: list[Mixer | FeedForward]) -> set[str]:
+    kinds = {"experts": Experts, "recurrent": Recurrent, "latent": Latent | Compressed}
+    found = {topic for topic, kind in kinds.items() if any(isinstance(block, kind) for block in blocks)}
+    return found | ({"sparse"} if any(getattr(block, "indexer", None) for block in blocks) else set())
+
+
 def _read_config(path: Path) -> Shape:
-    values = read_json(path)
-    text_config = values.get("text_config")  # the language model of a multimodal one
-    if isinstance(text_config, dict):
-        values |= text_config
+    values, beside = _read_object(path), path.with_name("hf_quant_config.json")
+    quantization = None
+    if path.name == "config.json" and beside.is_file():
+        stated = _read_object(beside)
+        quantization = stated.get("quantization", stated)
+        if not isinstance(quantization, dict):
+            raise InputError(f"{beside}: quantization: expected an object")
     try:
-        for key in values:
-            if _NOT_MODELLED.match(key):
-                raise FieldError(key, "recurrent, sparse and linear attention are not modelled")
-        return _shape(_name(path), typed(values, _Config))
+        return shape_of_config(_name(path), values, quantization)
     except FieldError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    check_not_output(path)
+    try:
+        with open(path, "rb") as file:
+            text = file.read(_MOST_BYTES + 1)
+        if len(text) > _MOST_BYTES:
+            raise InputError("a config is at most 32 MiB")
+        return typed(json.loads(text), dict[str, Any])
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from None
 
 
@@ -105,120 +142,3 @@ def _name(path: Path) -> str:
     if cached := re.search(r"models--[^/]*--([^/]*)/snapshots/", path.as_posix()):  # in Hugging Face's cache
         return cached[1]
     return path.absolute().parent.name if path.name == "config.json" else path.stem
-
-
-def _shape(name: str, config: _Config) -> Shape:
-    intermediate = config.intermediate_size_mlp or config.intermediate_size or config.moe_intermediate_size
-    if not intermediate:
-        raise FieldError("intermediate_size", "is missing")
-    heads = config.num_attention_heads
-    kv_heads = config.num_key_value_heads or heads
-    if heads % kv_heads:
-        raise FieldError("num_key_value_heads", "must divide num_attention_heads")
-    fields = {
-        "name": name,
-        "layers": config.num_hidden_layers,
-        "hidden": config.hidden_size,
-        "heads": heads,
-        "kv_heads": kv_heads,
-        "head_size": config.head_dim or config.hidden_size // heads,
-        "intermediate": intermediate,
-        "vocabulary": config.vocab_size,
-        "context_tokens": _context_tokens(config),
-        "tied_embeddings": config.tie_word_embeddings,
-    }
-    return typed(fields | _latent(config) | _windows(config) | _experts(config) | _quantization(config), Shape)
-
-
-def _context_tokens(config: _Config) -> int:
-    scaling = config.rope_scaling or {}
-    if "yarn" not in (scaling.get("rope_type"), scaling.get("type")):
-        return config.max_position_embeddings
-    original = scaling.get("original_max_position_embeddings") or config.max_position_embeddings
-    return typed(original, int, "rope_scaling") * round(typed(scaling.get("factor", 1), float, "rope_scaling.factor"))
-
-
-def _latent(config: _Config) -> dict[str, Any]:
-    if not config.kv_lora_rank:
-        return {}
-    return {
-        "kv_rank": config.kv_lora_rank,
-        "q_rank": config.q_lora_rank or 0,
-        "head_size": config.qk_nope_head_dim,
-        "rope_size": config.qk_rope_head_dim,
-        "value_size": config.v_head_dim,
-    }
-
-
-def _windows(config: _Config) -> dict[str, Any]:
-    if other := set(config.layer_types or []) - {"full_attention", "sliding_attention", "chunked_attention"}:
-        raise FieldError("layer_types", f"{shown(min(other))} is not modelled")
-    window = config.sliding_window or config.attention_chunk_size
-    if not window or not config.use_sliding_window or window >= config.max_position_embeddings:
-        return {}
-    window_layers = max(config.num_hidden_layers - _full_layers(config), 0)
-    return {"window_layers": window_layers, "window_tokens": window}
-
-
-def _full_layers(config: _Config) -> int:
-    """How many layers attend to every token, in a model that has a window."""
-    if config.layer_types:
-        return config.layer_types.count("full_attention")
-    pattern = config.sliding_window_pattern
-    if pattern:
-        every = len(pattern) if isinstance(pattern, str) else pattern
-    elif pattern is None and config.model_type in _FULL_LAYER_EVERY:
-        every = _FULL_LAYER_EVERY[config.model_type]
-    elif config.attention_chunk_size:
-        every = _CHUNKED_FULL_LAYER_EVERY
-    else:
-        return 0
-    return config.num_hidden_layers // every
-
-
-def _experts(config: _Config) -> dict[str, Any]:
-    experts = config.n_routed_experts or config.num_local_experts or config.num_experts
-    if not experts:
-        return {}
-    active = config.num_experts_per_tok or config.top_k_experts
-    if not active or active > experts:
-        raise FieldError("num_experts_per_tok", f"expected 1 to {experts}")
-    width = config.moe_intermediate_size or config.intermediate_size or 0
-    shared_experts = config.n_shared_experts or 0
-    if not shared_experts and config.model_type.startswith("llama4"):  # whose config does not mention it
-        shared_experts = 1
-    step = config.decoder_sparse_step * config.interleave_moe_layer_step
-    return {
-        "expert_layers": max(config.num_hidden_layers - config.first_k_dense_replace, 0) // step,
-        "experts": experts,
-        "active_experts": active,
-        "expert_intermediate": width,
-        "shared_intermediate": config.shared_expert_intermediate_size or shared_experts * width,
-    }
-
-
-def _quantization(config: _Config) -> dict[str, Any]:
-    quantization = config.quantization_config
-    if not quantization:
-        return {}
-    method = f"{quantization.get('quant_method')} {quantization.get('quant_algo')}".lower()
-    weights = _compressed_weights(quantization)
-    if "fp8" in method or (weights.get("num_bits"), weights.get("type")) == (8, "float"):
-        return {"quantized_bytes": 1, "fp8_matmul": True}
-    for name, size in _FOUR_BITS.items():
-        if name in method:
-            return {"quantized_bytes": size, "quantizes_only_experts": config.model_type == "gpt_oss"}
-    bits = quantization.get("bits") or weights.get("num_bits")
-    if bits in (2, 3, 4, 8):
-        return {"quantized_bytes": bits / 8}
-    raise FieldError("quantization_config", "expected fp8, mxfp4, nvfp4 or a number of bits")
-
-
-def _compressed_weights(quantization: dict[str, Any]) -> dict[str, Any]:
-    """What a config in the compressed-tensors format says of its first group of weights, or nothing."""
-    groups = quantization.get("config_groups")
-    if not isinstance(groups, dict):
-        return {}
-    first = next(iter(groups.values()), None)
-    weights = first.get("weights") if isinstance(first, dict) else None
-    return weights if isinstance(weights, dict) else {}

@@ -1,121 +1,152 @@
-"""A transformer's dimensions, and the matrices and KV cache that follow from them."""
+"""A model as its kinds of layer, and the weights and caches that follow from them."""
 
-from typing import Annotated, NamedTuple
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, NamedTuple, get_args
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-Size = Annotated[int, Meta(ge=1, le=100_000_000)]
-SizeOrZero = Annotated[int, Meta(ge=0, le=100_000_000)]
-Bytes = Annotated[float, Meta(gt=0, le=8)]
+from sim.errors import InputError
+from sim.model import precision
+from sim.model.layers import Compressed, Experts, FeedForward, Latent, Matrix, Mixer, Recurrent, Role, Size
+from sim.model.parallel import ONE_GPU, Parallel
+from sim.model.precision import BF16, Format
+
+QUANTIZED_ROLES: tuple[Role, ...] = tuple(role for role in get_args(Role) if role not in ("router", "head"))
 
 
-class Matrix(NamedTuple):
-    """One GPU's share of a weight matrix."""
+class Quantized(Struct, frozen=True, forbid_unknown_fields=True):
+    """The matrices of one role that have one format."""
 
-    layers: int
-    outputs: float
-    inputs: float
-    routed: bool = False  # there is one per expert
+    role: Role
+    format: Format
+    share: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of the layers that have such matrices
+
+
+class Weights(NamedTuple):
+    """A matrix in as many layers as have it in one format."""
+
+    matrix: Matrix
+    format: Format
+    layers: float
+    copies: float = 1  # on each GPU: those of a routed expert
+    padding: float = 1  # what an engine loads, over what the checkpoint has
+
+    @property
+    def count(self) -> float:
+        return self.layers * self.copies * self.matrix.outputs * self.matrix.inputs
 
 
 class Shape(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     name: str
-    layers: Size
     hidden: Size
-    heads: Size
-    kv_heads: Size
-    head_size: Size
-    intermediate: Size
     vocabulary: Size
     context_tokens: Size
+    mixers: Annotated[tuple[Mixer, ...], Meta(min_length=1)]
+    feed_forwards: tuple[FeedForward, ...]
+    quantized: tuple[Quantized, ...] = ()  # all else has 16 bits
     tied_embeddings: bool = False
-    # Latent attention
-    kv_rank: SizeOrZero = 0
-    q_rank: SizeOrZero = 0
-    rope_size: SizeOrZero = 0
-    value_size: SizeOrZero = 0
-    # Sliding windows
-    window_layers: SizeOrZero = 0
-    window_tokens: SizeOrZero = 0
-    # Experts
-    expert_layers: SizeOrZero = 0
-    experts: SizeOrZero = 0
-    active_experts: SizeOrZero = 0
-    expert_intermediate: SizeOrZero = 0
-    shared_intermediate: SizeOrZero = 0
-    # Bytes of a weight, where it is quantized
-    quantized_bytes: Bytes | None = None
-    quantizes_only_experts: bool = False
-    fp8_matmul: bool = False
-
-    def matrices(self, gpus: int = 1) -> list[Matrix]:
-        """The weight matrices of the layers. Tensor parallelism splits heads and intermediate sizes."""
-        matrices = [
-            *self._attention_matrices(gpus),
-            *self._feed_forward_matrices(self.layers - self.expert_layers, self.intermediate / gpus),
-            *self._feed_forward_matrices(self.expert_layers, self.shared_intermediate / gpus),
-            *self._feed_forward_matrices(self.expert_layers, self.expert_intermediate / gpus, routed=True),
-            Matrix(self.expert_layers, outputs=self.experts, inputs=self.hidden),  # scores the experts for a token
-        ]
-        return [matrix for matrix in matrices if matrix.layers and matrix.outputs and matrix.inputs]
-
-    def _attention_matrices(self, gpus: int) -> list[Matrix]:
-        layers, hidden, heads = self.layers, self.hidden, self.heads / gpus
-        if not self.kv_rank:
-            qkv = (heads + 2 * max(self.kv_heads / gpus, 1)) * self.head_size
-            return [
-                Matrix(layers, outputs=qkv, inputs=hidden),
-                Matrix(layers, outputs=hidden, inputs=heads * self.head_size),
-            ]
-        # Down to the latents, up to the queries, up to the keys and values, and out.
-        return [
-            Matrix(layers, outputs=self.q_rank + self.kv_rank + self.rope_size, inputs=hidden),
-            Matrix(layers, outputs=heads * (self.head_size + self.rope_size), inputs=self.q_rank or hidden),
-            Matrix(layers, outputs=heads * (self.head_size + self.value_size), inputs=self.kv_rank),
-            Matrix(layers, outputs=hidden, inputs=heads * self.value_size),
-        ]
-
-    def _feed_forward_matrices(self, layers: int, width: float, routed: bool = False) -> list[Matrix]:
-        """The gate and up projections as one, then the down projection."""
-        return [
-            Matrix(layers, outputs=2 * width, inputs=self.hidden, routed=routed),
-            Matrix(layers, outputs=self.hidden, inputs=width, routed=routed),
-        ]
-
-    def bytes_per_weight(self, matrix: Matrix, element_bytes: int) -> float:
-        if self.quantized_bytes and (matrix.routed or not self.quantizes_only_experts):
-            return self.quantized_bytes
-        return element_bytes
-
-    def weight_bytes(self, gpus: int = 1) -> float:
-        """On each GPU, with 16 bits for those that are not quantized."""
-        embedding_tables = 1 if self.tied_embeddings else 2
-        embeddings = embedding_tables * self.vocabulary * self.hidden / gpus * 2
-        return embeddings + sum(self._matrix_bytes(matrix) for matrix in self.matrices(gpus))
-
-    def _matrix_bytes(self, matrix: Matrix) -> float:
-        copies = self.experts if matrix.routed else 1
-        return matrix.layers * matrix.outputs * matrix.inputs * copies * self.bytes_per_weight(matrix, 2)
+    residual_streams: Size = 1  # more with hyper-connections
+    vision_weights: Annotated[float, Meta(ge=0, le=1e15)] = 0
+    doubts: tuple[str, ...] = ()  # sentences on what its config says that is not modelled
 
     @property
-    def _growing_layers(self) -> int:
-        """Those whose KV grows with every token. Where every layer has a window, all are taken to."""
-        return self.layers if self.window_layers == self.layers else self.layers - self.window_layers
+    def experts(self) -> int:
+        """In a layer that has them, and 0 for a dense model."""
+        return max((block.experts for block in self.feed_forwards if isinstance(block, Experts)), default=0)
 
-    def kv_elements(self, gpus: int = 1) -> float:
-        """Of a token in one layer on each GPU. A KV head is never split, and a latent is copied to every GPU."""
-        if self.kv_rank:
-            return self.kv_rank + self.rope_size
-        return 2 * max(self.kv_heads / gpus, 1) * self.head_size
+    @property
+    def depth(self) -> float:
+        """In pairs of a mixer and a feed-forward block."""
+        return sum(block.layers for block in (*self.mixers, *self.feed_forwards)) / 2
 
-    def kv_bytes_per_token(self, gpus: int = 1, element_bytes: int = 2) -> int:
-        """On each GPU, in the layers that keep every token."""
-        return round(self._growing_layers * self.kv_elements(gpus) * element_bytes)
+    @property
+    def family(self) -> str:
+        """Its class when errors are scored: the kind of layer that is hardest to time."""
+        if any(isinstance(mixer, Recurrent) for mixer in self.mixers):
+            return "linear"
+        if any(isinstance(mixer, Compressed) or getattr(mixer, "indexer", None) for mixer in self.mixers):
+            return "sparse"
+        if any(isinstance(mixer, Latent) for mixer in self.mixers):
+            return "latent"
+        return "experts" if self.experts else "dense"
 
-    def window_bytes(self, gpus: int = 1, element_bytes: int = 2) -> int:
-        """What a running request holds besides, in the other layers."""
-        layers = self.layers - self._growing_layers
-        return round(layers * self.window_tokens * self.kv_elements(gpus) * element_bytes)
+    def splits_over(self, tensor: int) -> bool:
+        return all(mixer.splits_over(tensor) for mixer in self.mixers)
 
-    def splits_over(self, gpus: int) -> bool:
-        return self.heads % gpus == 0 and (self.kv_heads % gpus == 0 or gpus % self.kv_heads == 0)
+    def formats(self, role: Role) -> list[tuple[Format, float]]:
+        """Each format of the matrices with this role, and its share of them."""
+        shares = [(part.format, part.share) for part in self.quantized if part.role == role]
+        rest = 1 - sum(share for _, share in shares)
+        return [*shares, (BF16, rest)] if rest > 1e-9 else shares
+
+    def weights_of(self, block: Mixer | FeedForward, parallel: Parallel = ONE_GPU) -> Iterator[Weights]:
+        """What each GPU holds of some of its layers."""
+        for matrix in block.matrices(self.hidden, parallel):
+            if not matrix.outputs or not matrix.inputs:
+                continue
+            for format, share in self.formats(matrix.role):
+                if isinstance(block, Experts) and matrix.role == "routed":
+                    padding = block.tile_padding(self.hidden, parallel) if format.kernel == "mxfp4" else 1
+                    copies = math.ceil(block.experts / parallel.expert)
+                    yield Weights(matrix, format, block.layers * share, copies, padding)
+                else:
+                    yield Weights(matrix, format, block.layers * share)
+
+    def weights(self, parallel: Parallel = ONE_GPU) -> list[Weights]:
+        """The matrices of the layers and the output head."""
+        blocks: list[Mixer | FeedForward] = [*self.mixers, *self.feed_forwards]
+        return [*(weights for block in blocks for weights in self.weights_of(block, parallel)), self.head(parallel)]
+
+    def head(self, parallel: Parallel = ONE_GPU) -> Weights:
+        (format, _), *_ = self.formats("head")
+        return Weights(Matrix("head", outputs=self.vocabulary / parallel.tensor, inputs=self.hidden), format, layers=1)
+
+    @property
+    def parameters(self) -> float:
+        """Without norms, biases and layers that only draft tokens."""
+        return sum(weights.count for weights in self.weights()) + self._other_weights
+
+    def weight_bytes(self, parallel: Parallel = ONE_GPU) -> float:
+        """On each GPU, as an engine loads them."""
+        matrix_bytes = sum(part.count * part.padding * part.format.bytes for part in self.weights(parallel))
+        return matrix_bytes + self._other_weights * BF16.bytes / parallel.tensor
+
+    @property
+    def _other_weights(self) -> float:
+        return self.vision_weights + (0 if self.tied_embeddings else self.vocabulary * self.hidden)
+
+    @property
+    def precision(self) -> str:
+        """The formats that hold a thousandth of its weights or more, the commonest first: "nvfp4 and bf16"."""
+        counts: Counter[str] = Counter()
+        for weights in self.weights():
+            if weights.matrix.role in QUANTIZED_ROLES:
+                counts[weights.format.label] += round(weights.count)
+        return " and ".join(label for label, count in counts.most_common() if count >= counts.total() / 1000)
+
+    def kv_bytes_per_token(self, tensor: int = 1, element_bytes: int = 2) -> int:
+        """On each GPU, in the layers that keep every token, or if none does in those with a window."""
+        by_kind: dict[str, float] = {}
+        for mixer in self.mixers:
+            for cache in mixer.caches(tensor, element_bytes):
+                by_kind[cache.kind] = by_kind.get(cache.kind, 0) + mixer.layers * cache.bytes
+        return round(by_kind.get("full") or by_kind.get("window") or by_kind.get("chunked") or 0)
+
+    def with_weights(self, dtype: str) -> "Shape":
+        """The same model in another precision, quantized as published checkpoints usually are.
+
+        A mixture of experts gets four bits in its routed experts alone, and eight with a scale for each block.
+        """
+        if self.precision.split()[0] == dtype and dtype != "bf16":
+            return self
+        if dtype not in precision.BY_LABEL:
+            raise InputError(f"fleet.weights_dtype: expected one of {', '.join(precision.BY_LABEL)}")
+        format = precision.FP8_BLOCK if dtype == "fp8" and self.experts else precision.BY_LABEL[dtype]
+        if format == BF16:
+            return structs.replace(self, quantized=())
+        if self.experts and format.bytes < 1:
+            kept = (part for part in self.quantized if part.role != "routed")
+            return structs.replace(self, quantized=(*kept, Quantized("routed", format)))
+        return structs.replace(self, quantized=tuple(Quantized(role, format) for role in QUANTIZED_ROLES))

@@ -18,6 +18,7 @@ from sim.latency import fitting, measuring
 from sim.latency.fitting import Points
 from sim.latency.profile import Coverage, DeviceProfile, HostedProfile, Profile, device_names, load_profile
 from sim.model.config import find_shape, shape_of
+from sim.model.layers import Grouped
 from sim.model.shape import Shape
 from sim.privacy.redaction import Redactor
 from sim.progress import Progress, silent
@@ -85,11 +86,11 @@ def calibrate(model: str, backend: str | None = None, seconds: float = 60, progr
         elementwise=fitting.fit_link(elementwise),
     )
     assumptions = ["An engine adds time of its own to its operators. Measure a prompt or more, and add it with --from."]
-    if timed.head_size != shape.head_size or shape.kv_rank:
+    if not all(isinstance(mixer, Grouped) and mixer.head_size == timed.head_size for mixer in shape.mixers):
         assumptions.append(
             f"Attention was timed with plain heads of {timed.head_size}, and is scaled by its arithmetic."
         )
-    if shape.quantized_bytes:
+    if shape.quantized:
         assumptions.append("Matrices were timed unquantized. Quantized weights are fetched faster, but computed alike.")
     examples = _examples(fitting.prompt_times(profile, _EXAMPLES, shape))
     return Calibration(profile=_redacted(profile), series=series, examples=examples, assumptions=assumptions)
@@ -140,7 +141,9 @@ def _redacted(profile: Profile) -> Profile:
     """People share profiles, and the names in one come from their files and folders."""
     redactor = Redactor()
     if isinstance(profile, DeviceProfile) and (shape := profile.model):
-        profile = structs.replace(profile, model=structs.replace(shape, name=redactor.name(shape.name)))
+        name = redactor.name(shape.name)
+        doubts = tuple(redactor.text(doubt.replace(shape.name, name)) for doubt in shape.doubts)
+        profile = structs.replace(profile, model=structs.replace(shape, name=name, doubts=doubts))
     return structs.replace(profile, source=redactor.text(profile.source))
 
 
