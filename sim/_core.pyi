@@ -38,6 +38,7 @@ class Flag(IntEnum):
     JOINED = ...
     REPLY = ...
     OPAQUE = ...
+    CONTINUES = ...
 
 class Marking(IntEnum):
     UNMARKED = ...
@@ -126,6 +127,7 @@ def infer_prompts(
     name_hashes: NDArray[np.uint64],
     step_tokens: int,
     reports_writes: bool,
+    token_ratio: float,
     seed: int,
     head_id: Callable[[int, int], int],
 ) -> NDArray[np.void]:
@@ -148,15 +150,24 @@ def as_ids(hashes: list[int], /) -> NDArray[np.uint64]:
 
 # Hosted APIs: csrc/hosted/
 
+class Boundaries(IntEnum):
+    BLOCKS = ...
+    MESSAGE_ENDS = ...
+    MARKERS_ONLY = ...
+
 class CacheRules:
     def __init__(
         self,
         *,
         minimum_tokens: int,
         step_tokens: int,
+        hidden_tokens: int,
         short_ttl_us: int,
         long_ttl_us: int,
+        boundaries: Boundaries,
         lookback: int,
+        written_markers: int,
+        long_ttl_rewrites: bool,
         minimum_per_block: bool,
     ) -> None: ...
 
@@ -302,6 +313,38 @@ class Paths:
     def reuses(self) -> NDArray[np.void]:
         """`Reuse` in csrc/curve/reuses.h, in order of request."""
     def hit_pages(self, policy: str, capacity_pages: int, /) -> NDArray[np.int32]: ...
+
+class PromptBlocks:
+    """Prompts as a router hashes them. `lengths`, and every depth and size in the next three classes, count blocks."""
+
+    def __init__(self, paths: Paths, lengths: ArrayLike, pages_per_block: int, /) -> None: ...
+
+class SentBlocks:
+    """The blocks that were most recently sent to each replica."""
+
+    def __init__(self, prompts: PromptBlocks, replicas: int, *, forgets_heads_first: bool) -> None: ...
+    def matches(self, request: int, /) -> list[int]:
+        """How many of a prompt's blocks each replica has, up to the first that none has."""
+    def add(self, request: int, replica: int, /) -> None: ...
+    def trim(self, replica: int, capacity: int, /) -> None: ...
+
+class BlockOwners:
+    """The replica that each block was first sent to."""
+
+    def __init__(self, prompts: PromptBlocks, /) -> None: ...
+    def owner(self, request: int, depth: int, /) -> int:
+        """Of the block that ends at `depth`, or -1."""
+    def claim(self, request: int, depth: int, replica: int, /) -> None:
+        """Give a replica the blocks of a prompt beyond `depth`."""
+
+class ActiveBlocks:
+    """The blocks of some prompts on each replica, where those that they share count once."""
+
+    def __init__(self, prompts: PromptBlocks, replicas: int, /) -> None: ...
+    def sizes(self) -> list[int]: ...
+    def matches(self, request: int, /) -> list[int]: ...
+    def add(self, request: int, replica: int, /) -> None: ...
+    def remove(self, request: int, /) -> None: ...
 
 class Reuses:
     def __init__(

@@ -195,14 +195,14 @@ def test_a_recorded_size_beats_an_earlier_estimate():
     assert counters(run(lines)) == [(0, 3000, 3), (3000, 0, 3)]
 
 
-def test_recorded_hits_do_not_decide_simulated_ones():
+def test_recorded_hits_do_not_decide_those_of_the_rules():
     def line(time, read):
         usage = {"input_tokens": 3, "cache_read_input_tokens": read, "cache_creation_input_tokens": 3000 - read}
         return logged(time, usage, messages=[user(text("m"))], **MARK)
 
     result = run([line(0, 0), line(10, 0), line(1000, 3000)])
-    assert reads(result) == [0, 3000, 0]
-    assert result.summary.recorded.cache_creation_input_tokens == 6000
+    assert result.simulation.audit.by_rules.read.tolist() == [0, 3000, 0]
+    assert reads(result) == [0, 0, 3000]
 
 
 def test_a_file_by_reference_takes_up_what_the_text_does_not_explain():
