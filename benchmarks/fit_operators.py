@@ -42,10 +42,10 @@ def experts(table: pd.DataFrame, format: Format, profile: DeviceProfile) -> tupl
         block = Experts(experts=row.num_experts, active=row.topk, width=row.inter_size)
         return block.tile_padding(row.hidden_size, Parallel(row.moe_tp_size)) if format.kernel == "mxfp4" else 1
 
-    rows = (table.num_tokens * table.topk / table.moe_ep_size).to_numpy()
+    rows = (table.num_tokens * table.topk).to_numpy()
     sizes = {
         "rows": rows,
-        "used": np.minimum(rows, (table.num_experts / table.moe_ep_size).to_numpy()),
+        "used": np.minimum(rows, table.num_experts.to_numpy()),
         "weights": (3 * table.hidden_size * table.inter_size / table.moe_tp_size).to_numpy()
         * [padding(row) for row in table.itertuples()],
         "weight_bytes": format.bytes,

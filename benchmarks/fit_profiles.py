@@ -49,14 +49,15 @@ GPUS = {
     "l40s": Gpu("l40s", "Ada", 44.39, slots=142, pcie_bytes_per_s=32e9),
     "rtx-pro-6000": Gpu("rtx_pro_6000_server", "RTX Blackwell", 94.97, slots=188),
 }
-# Each format's tables of experts, the best first. mxfp4 is multiplied with 8-bit inputs where the GPU can.
+# Each format's tables of experts, the best first.
 EXPERT_TABLES = {
-    precision.BF16: [(VLLM, "bfloat16"), ("sglang/0.5.10", "bfloat16")],
+    precision.BF16: [(VLLM, "bfloat16"), ("vllm/0.14.0", "bfloat16")],
     precision.FP8_BLOCK: [(VLLM, "fp8_block")],
     precision.NVFP4: [(VLLM, "nvfp4")],
-    precision.MXFP4: [(SGLANG, "w4a8_mxfp4_mxfp8"), (VLLM, "w4a16_mxfp4")],
+    precision.MXFP4: [(VLLM, "w4a16_mxfp4")],
     precision.integers(4, group=32): [(VLLM, "int4_wo")],
 }
+BLACKWELL_TABLES = {precision.MXFP4: [(SGLANG, "w4a8_mxfp4_mxfp8")]}  # it multiplies those by 8-bit inputs
 
 
 def plain_operators(name: str, tables: Tables) -> DeviceProfile:
@@ -152,7 +153,7 @@ def fit_profile(name: str, wheel: Path) -> DeviceProfile:
     tables = Tables(wheel, GPUS[name].table_name)
     profile = plain_operators(name, tables)
     experts, other_attention, errors = {}, dict(profile.other_attention), dict(profile.errors)
-    for format, sources in EXPERT_TABLES.items():
+    for format, sources in (EXPERT_TABLES | (BLACKWELL_TABLES if profile.generation == "Blackwell" else {})).items():
         found = (tables.experts(*source) for source in sources)
         if (table := next((table for table in found if len(table)), None)) is not None:
             experts[format.kernel], errors[f"{format.label} experts"] = fit_operators.experts(table, format, profile)

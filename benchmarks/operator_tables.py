@@ -75,17 +75,16 @@ class Tables:
         return _points(TRANSFER, table.assign(bytes=moved_bytes, seconds=seconds))
 
     def experts(self, version: str, dtype: str) -> pd.DataFrame:
-        """Where tokens are dealt evenly, so that the experts in use are known.
+        """Where the experts in use are known: tokens are dealt evenly, or there is one, or there are very many.
 
         DeepSeek-V3 and Nemotron are left out: one routes within groups, and the other's experts have no gate.
         So is Marlin for mxfp4, which vLLM takes only where it has no other kernel.
         """
         where = (
-            f"moe_dtype == '{dtype}' and distribution == 'balanced' and moe_tp_size <= 8 and moe_ep_size <= 32"
-            " and inter_size >= 128 * moe_tp_size and not (hidden_size == 7168 and num_experts == 256)"
-            " and topk <= 10 and hidden_size != 2688 and num_experts >= 32 and num_tokens * topk >= moe_ep_size"
-            " and (moe_tp_size == 1 or moe_ep_size == 1)"
-            " and not kernel_source.str.contains('mxfp4moe_marlin')"
+            f"moe_dtype == '{dtype}' and moe_ep_size == 1 and moe_tp_size <= 8 and inter_size >= 128 * moe_tp_size"
+            " and (distribution == 'balanced' or num_tokens == 1 or num_tokens * topk >= 128 * num_experts)"
+            " and not (hidden_size == 7168 and num_experts == 256) and topk <= 10 and hidden_size != 2688"
+            " and num_experts >= 32 and not kernel_source.str.contains('mxfp4moe_marlin')"
         )
         return self.read("moe", version, "moe", where)
 

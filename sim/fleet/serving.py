@@ -1,9 +1,11 @@
 """The model and engine that every candidate fleet runs."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from sim.errors import InputError
-from sim.latency.profile import DeviceProfile, load_profile
+from sim.files import read_toml
+from sim.latency.profile import DeviceProfile, device_names, load_profile
 from sim.model.config import DEFAULT_SHAPE, find_shape, shape_of
 from sim.model.shape import Shape
 from sim.rules import Engine
@@ -43,7 +45,24 @@ def device_profile(scenario: Scenario) -> tuple[str, DeviceProfile]:
     profile = load_profile(scenario.latency.profile or gpu or DEFAULT_GPU)
     if not isinstance(profile, DeviceProfile):
         raise InputError(f"{profile.name} is the profile of a hosted API, and a fleet needs that of a device")
+    if gpu and gpu.lower() in device_names() and profile.gpu not in ("", gpu.lower()):
+        raise InputError(
+            f"the profile {profile.name} times the {profile.gpu}, and the fleet's GPU is the {gpu}. "
+            f"Leave one of the two out, or make a profile of the {gpu} with sim calibrate"
+        )
     return gpu or profile.name, profile
+
+
+def gpu_price(gpu: str, scenario: Scenario) -> tuple[float | None, str]:
+    """Dollars an hour for one GPU, and where that figure is from."""
+    own = {name.lower(): price for name, price in scenario.gpu_prices.items()}
+    for name in (gpu.lower(), Path(gpu).stem.lower()):  # a GPU may be named by its profile's file
+        if name in own:
+            return own[name], "as set"
+    listed = read_toml(Path(__file__).with_name("prices.toml"))
+    if gpu.lower() in listed["estimated"]["gpus"]:
+        listed = listed["estimated"]
+    return listed["gpus"].get(gpu.lower()), f"{listed['source']} on {listed['as_of']}; set gpu_prices.{gpu}"
 
 
 def _named_shape(scenario: Scenario, logged: set[str]) -> Shape | None:

@@ -7,6 +7,7 @@ import numpy as np
 from sim._core import FirstToken
 from sim.columns import Floats, Ints
 from sim.latency.profile import DeviceProfile, HostedProfile, Profile, describe, load_profile
+from sim.latency.scores import describe_timing
 from sim.latency.steps import step_model
 from sim.model.config import DEFAULT_SHAPE, find_shape, shape_of
 from sim.model.shape import Shape
@@ -23,17 +24,16 @@ class Timing:
     def __init__(self, model: Model, scenario: Scenario) -> None:
         settings = scenario.latency
         self.profile = profile = _profile(model, settings)
-        self.source = profile.source if settings.prefill_tokens_per_s else describe(profile)
         self.output_rate: float | None = settings.output_tokens_per_s
         overhead_s = settings.overhead_s
-        if overhead_s is not None and not settings.prefill_tokens_per_s:
-            self.source += f" with {overhead_s:g} s of overhead"
+        overhead = "" if overhead_s is None else f" with {overhead_s:g} s of overhead"
         if isinstance(profile, HostedProfile):
+            self.source = profile.source if settings.prefill_tokens_per_s else describe(profile) + overhead
             self.output_rate = self.output_rate or OUTPUT_TOKENS_PER_S
             self.first_token = hosted_curve(profile, overhead_s)
         else:
             shape = timed_shape(scenario, profile)
-            self.source = f"{shape.name}, with no queue, on {self.source}"
+            self.source = f"{shape.name}, with no queue, on {describe_timing(shape, profile)}{overhead}"
             self._steps = step_model(shape, profile)
             request_s = profile.overhead.request_s if overhead_s is None else overhead_s
             self.first_token = FirstToken.on_device(self._steps, request_s)

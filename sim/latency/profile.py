@@ -5,6 +5,7 @@ Users keep these files, so a field is never removed and never changes its meanin
 
 import functools
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -155,6 +156,12 @@ def device_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.json"))
 
 
+def gpu_named_in(text: str) -> str:
+    """The built-in GPU that a text such as "NVIDIA H100 80GB HBM3" names, or nothing."""
+    words = "-" + "-".join(re.findall(r"[a-z0-9]+", text.lower())) + "-"
+    return next((name for name in device_names() if f"-{name}-" in words), "")
+
+
 def load_profile(name: str) -> Profile:
     """Reads a built-in profile by its name, or a file by its path. Raises InputError if it is neither."""
     if name.lower() in hosted_profiles():
@@ -180,8 +187,8 @@ def _upgraded(values: dict[str, Any]) -> dict[str, Any]:
     """A device profile of version 1. It had a flat shape, and named its GPU only in its name or its source."""
     model = values.get("model")
     shape = None if model is None else typed(model, FlatShape, "model").by_kind_of_layer()
-    origins = (values.get("name"), str(values.get("source")).partition(", corrected by")[0])
-    gpu = next((origin for origin in origins if origin in device_names()), "")
+    origin = str(values.get("source")).partition(", corrected by")[0]
+    gpu = values["name"] if values.get("name") in device_names() else gpu_named_in(origin)
     return values | {"version": VERSION, "model": msgspec.to_builtins(shape), "gpu": gpu}
 
 

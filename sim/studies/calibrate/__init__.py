@@ -16,7 +16,7 @@ from sim.columns import Floats
 from sim.errors import InputError
 from sim.latency import fitting, measuring
 from sim.latency.fitting import Points
-from sim.latency.profile import Coverage, DeviceProfile, HostedProfile, Profile, device_names, load_profile
+from sim.latency.profile import Coverage, DeviceProfile, HostedProfile, Profile, device_names, gpu_named_in, load_profile
 from sim.model.config import find_shape, shape_of
 from sim.model.layers import Grouped
 from sim.model.shape import Shape
@@ -79,6 +79,7 @@ def calibrate(model: str, backend: str | None = None, seconds: float = 60, progr
         errors={what: round(found.error, 3) for what, found in series.items()},
         covers=_coverage(attention),
         model=shape,
+        gpu=gpu_named_in(device.device()),
         memory_bytes=device.memory_bytes(),
         element_bytes=2 if device.matmul_bytes == 2 else 4,
         attention=fit_attention(attention),

@@ -1,0 +1,81 @@
+"""Published closed-loop load tests of vLLM and SGLang, and what `sim run` answers for each."""
+
+import csv
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from harness import DATA
+
+import sim
+from sim.latency.profile import DeviceProfile, write_profile
+
+REQUESTS_EACH = 10  # client
+
+
+@dataclass(frozen=True)
+class LoadTest:
+    deployment: str
+    model: str
+    engine: str
+    settings: tuple[str, ...]
+    concurrency: int
+    input_tokens: int
+    output_tokens: int
+    shortest: float  # lengths are uniform from this share of those two up to them
+    ttft_s: float
+    tpot_s: float
+
+    def setting(self, name: str, default: str = "") -> str:
+        return dict(setting.split("=") for setting in self.settings).get(f"fleet.{name}", default)
+
+    @property
+    def disaggregated(self) -> bool:
+        return bool(self.setting("prefill.replicas"))
+
+    @property
+    def polls_rarely(self) -> bool:
+        """These servers were set to look for new requests only now and then, so their TTFT is not the engine's."""
+        is_deepseek = self.deployment.startswith("DeepSeek") and self.engine == "sglang"
+        return is_deepseek and self.setting("gpu") == "b200" and not self.disaggregated
+
+    def replayed(self, profile: DeviceProfile | None = None) -> tuple[float, float]:
+        """The mean TTFT and TPOT, or NaN if `sim` refuses the fleet or any request."""
+        longest = np.array([self.input_tokens, self.output_tokens])
+        size = (REQUESTS_EACH * self.concurrency, 2)
+        lengths = np.random.default_rng(0).integers(longest * self.shortest, longest, size, endpoint=True)
+        with tempfile.TemporaryDirectory() as folder:
+            trace, profile_file = Path(folder, "requests.csv"), Path(folder, "profile.json")
+            lines = (f"0,{prompt},{output}\n" for prompt, output in lengths.tolist())
+            trace.write_text("timestamp,input_tokens,output_tokens\n" + "".join(lines))
+            settings = [*self.settings, f"fleet.concurrency={self.concurrency}"]
+            if profile:
+                write_profile(profile, profile_file)
+                settings.append(f"latency.profile={profile_file}")
+            try:
+                summary = sim.run(trace, sim.Scenario.load(set=settings, model=self.model, rules=self.engine)).summary
+            except sim.InputError as error:
+                print(f"{self.deployment}: {error}")
+                return math.nan, math.nan
+        return (math.nan, math.nan) if any(summary.rejected.values()) else (summary.ttft_s.mean, summary.tpot_s.mean)
+
+
+def load_tests() -> list[LoadTest]:
+    with (DATA / "load-tests" / "closed_loop.csv").open() as file:
+        return [
+            LoadTest(
+                deployment=row["deployment"],
+                model=str(DATA / "models" / row["model"]),
+                engine=row["engine"],
+                settings=tuple(row["set"].split()),
+                concurrency=int(row["concurrency"]),
+                input_tokens=int(row["input_tokens"]),
+                output_tokens=int(row["output_tokens"]),
+                shortest=float(row["shortest"]),
+                ttft_s=float(row["ttft_ms"]) / 1000,
+                tpot_s=float(row["tpot_ms"]) / 1000,
+            )
+            for row in csv.DictReader(file)
+        ]
