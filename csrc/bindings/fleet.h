@@ -72,7 +72,8 @@ struct BoundFleet {
         require(length.max_tokens >= length.output_tokens, "a request declares at least its output");
         require(length.warm_tokens >= 0 && length.warm_tokens <= length.prompt_tokens, "only a prompt can be warm");
         const Tokens kv_tokens = Tokens{length.prompt_tokens} + length.output_tokens - 1;  // the last needs no KV
-        require(kv_tokens <= max_kv_tokens && length.prompt_tokens <= max_prompt_tokens, "this request could never end");
+        require(kv_tokens <= max_kv_tokens && length.prompt_tokens <= max_prompt_tokens,
+                "this request could never end");
         fleet.send(request, rank, now);
     }
 
@@ -151,8 +152,8 @@ void bind_fleet_settings(py::module_& m) {
 
 void bind_fleet_records(py::module_& m) {
     PYBIND11_NUMPY_DTYPE(RequestLengths, prompt_tokens, output_tokens, max_tokens, warm_tokens);
-    PYBIND11_NUMPY_DTYPE(Served, sent, admitted, prefilled, first_token, end, longest_gap, read, read_from_host, read_from_ssd, lost,
-                         recomputed, transferred, rank, decode_rank, preemptions, cause);
+    PYBIND11_NUMPY_DTYPE(Served, sent, admitted, prefilled, first_token, end, longest_gap, read, read_from_host,
+                         read_from_ssd, lost, recomputed, transferred, rank, decode_rank, preemptions, cause);
     PYBIND11_NUMPY_DTYPE(GapBin, count, sum_ns);
     m.attr("REQUEST_LENGTHS") = py::dtype::of<RequestLengths>();
 
@@ -190,7 +191,8 @@ void bind_fleet(py::module_& m) {
         .def("replica_states", &BoundFleet::replica_states)
         .def("occupancy", [](BoundFleet& self, Nanos now) { return self.fleet.occupancy(now); })
         .def("busy_ns", [](BoundFleet& self, size_t pool) { return self.fleet.busy_ns(self.checked_pool(pool)); })
-        .def("peak_tokens", [](BoundFleet& self, size_t pool) { return self.fleet.peak_tokens(self.checked_pool(pool)); })
+        .def("peak_tokens",
+             [](BoundFleet& self, size_t pool) { return self.fleet.peak_tokens(self.checked_pool(pool)); })
         .def("take_responses",
              [](BoundFleet& self) {
                  const Responses responses = self.fleet.take_responses();

@@ -46,7 +46,8 @@ public:
             if (!progressed_.empty()) {
                 until = event->time;
                 limit = {until, ReplicaEvent::kSchedule};
-                if (event->kind == ReplicaEvent::kSchedule) limit = {scheduled_before_ = until + 1, ReplicaEvent::kEndStep};
+                if (event->kind == ReplicaEvent::kSchedule)
+                    limit = {scheduled_before_ = until + 1, ReplicaEvent::kEndStep};
             }
             *event = replica.next_event();
         }
@@ -92,7 +93,8 @@ public:
     // Each rank's waiting and running requests.
     std::vector<size_t> loads(size_t pool) {
         std::vector<size_t> loads;
-        for (int32_t i = 0; i < ranks(pool); ++i) loads.push_back(rank_at(pool, i).waiting() + rank_at(pool, i).running());
+        for (int32_t i = 0; i < ranks(pool); ++i)
+            loads.push_back(rank_at(pool, i).waiting() + rank_at(pool, i).running());
         return loads;
     }
 
@@ -129,7 +131,8 @@ public:
     // For each replica of a pool, since their sum could overflow.
     std::vector<Nanos> busy_ns(size_t pool) const {
         std::vector<Nanos> busy;
-        for (int32_t i = 0; i < pools_[pool].config.replicas; ++i) busy.push_back(replicas_[replica_of(pool, i)].busy_ns());
+        for (int32_t i = 0; i < pools_[pool].config.replicas; ++i)
+            busy.push_back(replicas_[replica_of(pool, i)].busy_ns());
         return busy;
     }
 
@@ -215,8 +218,11 @@ private:
         // At time 0, nothing has expired.
         const int32_t without_ttl = rank_at(kEntry, served.rank).cache().lookup(request, prompt, 0).pages;
         // Each cause accounts for the pages beyond those of the one before it.
-        const std::pair<Cause, int32_t> depths[] = {
-            {kExpired, without_ttl}, {kRoutedAway, elsewhere}, {kEvicted, computed}, {kRace, best_hit}};
+        const std::pair<Cause, int32_t> depths[] = {{kExpired, without_ttl},
+                                                    {kNotCheckpointed, hit.in_full_group},
+                                                    {kRoutedAway, elsewhere},
+                                                    {kEvicted, computed},
+                                                    {kRace, best_hit}};
         int32_t explained = hit.pages, most_lost = 0;
         for (const auto& [cause, depth] : depths) {
             const int32_t lost = std::max(std::min(depth, best_hit) - explained, 0);

@@ -22,17 +22,21 @@ struct KvGroup {
     Tokens span_tokens;     // of a window or a chunk
 
     // For a state.
-    int32_t running_copies;       // that a running request holds
-    int32_t grid_pages;           // a prompt's is saved only at multiples of this
-    int32_t reply_grid_pages;     // and a reply's at multiples of this
+    int32_t running_copies;    // that a running request holds
+    int32_t grid_pages;        // a prompt's is saved only at multiples of this
+    int32_t reply_grid_pages;  // and a reply's at multiples of this
 
     // Pages up to this one are not needed to compute the token that follows the first `tokens`.
     int32_t pages_behind(Tokens tokens, Tokens page_tokens) const {
         switch (kind) {
-            case GroupKind::kWindow: return int32_t(std::max<Tokens>(tokens - (span_tokens - 1), 0) / page_tokens);
-            case GroupKind::kChunked: return int32_t(tokens / span_tokens * span_tokens / page_tokens);
-            case GroupKind::kState: return int32_t(std::max<Tokens>(tokens / page_tokens - 1, 0));
-            default: return 0;
+            case GroupKind::kWindow:
+                return int32_t(std::max<Tokens>(tokens - (span_tokens - 1), 0) / page_tokens);
+            case GroupKind::kChunked:
+                return int32_t(tokens / span_tokens * span_tokens / page_tokens);
+            case GroupKind::kState:
+                return int32_t(std::max<Tokens>(tokens / page_tokens - 1, 0));
+            default:
+                return 0;
         }
     }
 

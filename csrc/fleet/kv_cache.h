@@ -36,7 +36,9 @@ public:
     Tokens cached_tokens() const { return in_tokens(main_.cached() + separate_.cached()); }
     Tokens peak_tokens() const { return in_tokens(peak_bytes_); }
 
-    bool fits(Demand demand) const { return demand.main <= main_.available() && demand.separate <= separate_.available(); }
+    bool fits(Demand demand) const {
+        return demand.main <= main_.available() && demand.separate <= separate_.available();
+    }
 
     // The tokens of the full group that are free or evictable.
     Tokens available_tokens() const { return main_.available() / full().page_bytes * config_.page_tokens; }

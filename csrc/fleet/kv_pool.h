@@ -77,9 +77,8 @@ public:
     // The same for a span. Outside the full group, it may also gain or lose a pin.
     void use(int32_t request, Span span, Nanos now, int32_t pins = 0) {
         ++clock_;
-        for_runs(request, span, [&](const Run& run, int32_t from, int32_t to) {
-            visit(request, run, from, to, now, pins, true);
-        });
+        for_runs(request, span,
+                 [&](const Run& run, int32_t from, int32_t to) { visit(request, run, from, to, now, pins, true); });
     }
 
     // Moves a request's pin from its first `before` pages to its first `after`. It must have room for them.
@@ -162,8 +161,12 @@ private:
         return {extent.rank, policy_.evicts_head_first() ? depth_of(key) : -depth_of(key), key};
     }
 
-    Bytes page_bytes_of(int32_t strand) const { return page_bytes_[strand < paths_.strands ? 0 : strand / paths_.strands]; }
-    bool has_expired(const Extent& extent, Nanos now) const { return extent.evictable && now - extent.last_used >= ttl_; }
+    Bytes page_bytes_of(int32_t strand) const {
+        return page_bytes_[strand < paths_.strands ? 0 : strand / paths_.strands];
+    }
+    bool has_expired(const Extent& extent, Nanos now) const {
+        return extent.evictable && now - extent.last_used >= ttl_;
+    }
 
     // Calls `each(run, from, to)` for the part of a span in each run, on the strands of its group.
     template <class Each>

@@ -25,7 +25,7 @@ struct Holding {
 struct Sequence {
     int32_t request;
     Tokens prompt, output, max_tokens;
-    Tokens generated = 0;  // by steps that have ended
+    Tokens generated = 0;    // by steps that have ended
     bool is_remote = false;  // its prompt's KV is on a prefill replica
     bool is_admitted = false, has_ended = false;
 

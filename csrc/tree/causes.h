@@ -17,6 +17,7 @@ enum Cause : uint8_t {
     kLongerTtl,
     kUnexplained,
     kRoutedAway,
+    kNotCheckpointed,
     kModelChanged,
     kParamsChanged,
     kToolsChanged,
@@ -26,9 +27,10 @@ enum Cause : uint8_t {
 };
 
 constexpr const char* kCauseNames[kCauseCount] = {
-    "none",           "rejected",      "below_minimum",  "no_marker",        "race",        "expired",
-    "evicted",        "lookback",      "longer_ttl",     "unexplained",      "routed_away", "model_changed",
-    "params_changed", "tools_changed", "system_changed", "messages_changed",
+    "none",           "rejected",         "below_minimum", "no_marker",      "race",
+    "expired",        "evicted",          "lookback",      "longer_ttl",     "unexplained",
+    "routed_away",    "not_checkpointed", "model_changed", "params_changed", "tools_changed",
+    "system_changed", "messages_changed",
 };
 
 }  // namespace sim

@@ -21,7 +21,7 @@ class FleetCosts:
 
 
 def fleet_costs(replayed: FleetReplay, hardware: Hardware) -> FleetCosts | None:
-    """Prices a replay, or returns None if its GPU has no price. Work is timed as if each request had a rank to itself."""
+    """Prices a replay, or returns None if its GPU has no price. Work is timed as if each request ran alone."""
     if hardware.gpu_price is None or hardware.cost_per_hour is None:
         return None
     entry, main = hardware.entry, hardware.main

@@ -1,17 +1,19 @@
 """A fleet as the settings describe it: its pools of replicas, how fast they step, and what it all costs."""
 
 from dataclasses import dataclass
-from pathlib import Path
+
+import numpy as np
 
 from sim import _core
+from sim.columns import Floats, Ints
 from sim.errors import InputError, shown
-from sim.files import read_toml
 from sim.fleet.assumptions import describe_engine, describe_pool, describe_tiers
 from sim.fleet.pool import Pool, Role
 from sim.fleet.routers import ROUTERS
-from sim.fleet.serving import Serving, device_profile
+from sim.fleet.serving import Serving, device_profile, gpu_price
 from sim.latency.first_token import OUTPUT_TOKENS_PER_S
-from sim.latency.profile import DeviceProfile, describe
+from sim.latency.profile import DeviceProfile
+from sim.latency.scores import describe_timing
 from sim.latency.steps import plain_step_model, step_model
 from sim.scenario import Fleet, Latency, Prefill, Scenario
 
@@ -34,7 +36,7 @@ class Hardware:
         _check(settings)
         gpu, profile = device_profile(scenario)
         roles: list[Role] = ["prefill", "decode"] if settings.prefill.replicas else ["both"]
-        gpu_price, price_source = _price(gpu, scenario)
+        price, price_source = gpu_price(gpu, scenario)
         return cls(
             serving=serving,
             settings=settings,
@@ -42,7 +44,7 @@ class Hardware:
             gpu=gpu,
             profile=profile,
             pools=[Pool.of(role, serving, settings, gpu, profile) for role in roles],
-            gpu_price=gpu_price,
+            gpu_price=price,
             price_source=price_source,
         )
 
@@ -109,19 +111,17 @@ class Hardware:
         longest = min(pool.config(page_tokens).max_sequence_tokens for pool in self.pools)
         return longest if engine.needs_full_context and longest < self.context_tokens else None
 
-    @property
-    def request_s(self) -> float:
-        """The time before a request reaches its engine."""
-        if self.latency.overhead_s is not None:
-            return self.latency.overhead_s
-        if self.latency.prefill_tokens_per_s:  # plain rates replace the whole profile
-            return 0.0
-        return self.profile.overhead.request_s
+    def request_s(self, prompt_tokens: Ints) -> Floats:
+        """Each request's time before it reaches its engine."""
+        if self.latency.overhead_s is not None or self.latency.prefill_tokens_per_s:  # plain rates replace the profile
+            return np.full(len(prompt_tokens), self.latency.overhead_s or 0.0)
+        overhead = self.profile.overhead_of(self.serving.engine.scheduler)
+        return overhead.request_s + overhead.prompt_token_s * prompt_tokens
 
     @property
     def transfer_bytes_per_s(self) -> float:
         """Of each GPU's link between the pools."""
-        return self.settings.transfer_gb_per_s * 1e9 if self.settings.transfer_gb_per_s else 50e9
+        return (self.settings.transfer_gb_per_s or 0) * 1e9 or self.profile.network_bytes_per_s
 
     def steps(self, pool: Pool | None = None) -> _core.StepModel:
         """How a pool's steps are timed, by default the main one's: at the plain rates if set, else by the profile."""
@@ -140,8 +140,11 @@ class Hardware:
         )
 
     def assumptions(self) -> list[str]:
-        rate = self.latency.prefill_tokens_per_s
-        timing = f"at {rate:,.10g} tokens a second" if rate else f"as {describe(self.profile)}"
+        if rate := self.latency.prefill_tokens_per_s:
+            timing = f"at {rate:,.10g} tokens a second"
+        else:
+            shape, engine = self.serving.shape, self.serving.engine
+            timing = f"as {describe_timing(shape, self.profile, engine.scheduler, self.is_disaggregated)}"
         return [
             f"Steps are timed {timing}.",
             *dict.fromkeys(sentence for pool in self.pools for sentence in describe_pool(pool)),
@@ -187,13 +190,3 @@ def _check(settings: Fleet) -> None:
         )
     if settings.draft_tokens and (settings.acceptance_length or 1) > settings.draft_tokens + 1:
         raise InputError("fleet.acceptance_length: a step yields at most fleet.draft_tokens and one more")
-
-
-def _price(gpu: str, scenario: Scenario) -> tuple[float | None, str]:
-    """Dollars an hour for one GPU, and where that figure is from."""
-    own = {name.lower(): price for name, price in scenario.gpu_prices.items()}
-    for name in (gpu.lower(), Path(gpu).stem.lower()):  # a GPU may be named by its profile's file
-        if name in own:
-            return own[name], "as set"
-    listed = read_toml(Path(__file__).with_name("prices.toml"))
-    return listed["gpus"].get(gpu.lower()), f"{listed['source']} on {listed['as_of']}; set gpu_prices.{gpu}"

@@ -11,6 +11,7 @@ from sim.fleet.memory import GIB, Memory, replica_memory
 from sim.fleet.serving import Serving
 from sim.fleet.traffic import NEVER_NS
 from sim.latency.profile import DeviceProfile
+from sim.latency.steps import check_parallel
 from sim.model.parallel import Parallel
 from sim.scenario import Fleet, Prefill
 from sim.units import NANOS, counted
@@ -41,6 +42,7 @@ class Pool:
     profile: DeviceProfile
     batch_tokens: int
     max_sequences: int
+    draft_tokens: int
     memory: Memory
 
     @classmethod
@@ -55,17 +57,24 @@ class Pool:
         limits = engine.limits_on(gpu, profile.memory_bytes / GIB)
         batch_tokens = settings.batch_tokens or max(limits.batch_tokens // (data if engine.ranks_share_batch else 1), 1)
         max_sequences = settings.max_sequences or limits.max_sequences
+        draft_tokens = 0 if role == "prefill" else _draft_tokens(settings)
 
         def pool_with(tensor: int) -> "Pool":
             parallel = Parallel(tensor, data, expert)
+            try:
+                check_parallel(shape, profile, parallel)
+            except InputError as error:
+                raise InputError(str(error).replace("fleet.", f"{key}.")) from None
             memory = replica_memory(
                 shape,
                 profile,
                 parallel,
                 engine=engine.scheduler,
                 fp8_kv=settings.kv_dtype == "fp8",
-                memory_share=settings.memory_share or 0.9,
+                memory_share=settings.memory_share,
                 batch_tokens=batch_tokens,
+                max_sequences=max_sequences,
+                draft_tokens=draft_tokens,
             )
             return cls(
                 role=role,
@@ -77,6 +86,7 @@ class Pool:
                 profile=profile,
                 batch_tokens=int(batch_tokens),
                 max_sequences=max_sequences,
+                draft_tokens=draft_tokens,
                 memory=memory,
             )
 
@@ -114,13 +124,6 @@ class Pool:
         if self.settings.kv_tokens is not None:
             return int(self.settings.kv_tokens)
         return self.layout.tokens_in(self.memory.kv_bytes)
-
-    @property
-    def draft_tokens(self) -> int:
-        accepted = self.settings.acceptance_length
-        if accepted is None or self.role == "prefill":
-            return 0
-        return self.settings.draft_tokens or max(_USUAL_DRAFT_TOKENS, math.ceil(accepted) - 1)
 
     @property
     def acceptance_length(self) -> float:
@@ -183,3 +186,9 @@ class Pool:
         # Each GPU has a link of its own, but GPUs that hold the same KV heads all load them.
         rate = self.profile.host_bytes_per_s * self.layout.distinct_gpus
         return min(rate, _POOLED_BYTES_PER_S / self.parallel.data) if self.settings.dram_shared else rate
+
+
+def _draft_tokens(settings: Fleet) -> int:
+    if settings.acceptance_length is None:
+        return 0
+    return settings.draft_tokens or max(_USUAL_DRAFT_TOKENS, math.ceil(settings.acceptance_length) - 1)

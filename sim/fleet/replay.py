@@ -25,7 +25,7 @@ class FleetReplay:
     too_long: NDArray[np.bool_]  # for the context
     too_large: NDArray[np.bool_]  # for the memory
     is_closed_loop: bool
-    request_s: float  # before a request reaches its engine
+    request_s: Floats  # before each request reaches its engine
     gaps: Gaps  # between tokens
     busy_s: list[float]  # of each pool, summed over its replicas
     peak_tokens: list[int]  # in use on one rank of each pool
@@ -118,7 +118,7 @@ def replay_fleet(traffic: Traffic, hardware: Hardware, samples: int = 0, progres
         too_long=too_long,
         too_large=too_large,
         is_closed_loop=is_closed_loop,
-        request_s=hardware.request_s,
+        request_s=hardware.request_s(traffic.prompt_tokens),
         gaps=Gaps.of(fleet.gaps(), requests=int((traffic.output_tokens[sent] > 1).sum())),
         busy_s=[sum(fleet.busy_ns(pool)) / NANOS for pool in pools],
         peak_tokens=[fleet.peak_tokens(pool) for pool in pools],

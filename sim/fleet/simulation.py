@@ -9,7 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from sim import _core
-from sim.columns import UNKNOWN
+from sim.columns import UNKNOWN, Floats
 from sim.errors import InputError
 from sim.fleet.hardware import Hardware
 from sim.fleet.routers import ROUTERS
@@ -70,7 +70,8 @@ class Simulation:
         env, fleet, traffic = self._env, self.fleet, self._traffic
         requests = self._in_order(sent, progress)
         if concurrency := self._hardware.settings.concurrency:
-            senders = [env.process(self._client(requests)) for _ in range(min(concurrency, len(traffic)))]
+            request_s = self._hardware.request_s(traffic.prompt_tokens)
+            senders = [env.process(self._client(requests, request_s)) for _ in range(min(concurrency, len(traffic)))]
         else:
             senders = [env.process(self._arrivals(requests))]
         if samples:
@@ -107,13 +108,12 @@ class Simulation:
             else:
                 self._send(request)
 
-    def _client(self, requests: Iterator[tuple[int, int, int]]) -> Process:
+    def _client(self, requests: Iterator[tuple[int, int, int]], request_s: Floats) -> Process:
         """Takes the next request that no other client has, whenever its last one has ended."""
-        request_ns = round(self._hardware.request_s * NANOS)
         for request, _, predecessor in requests:
             if ended := self._end_of(predecessor):
                 yield ended
-            if request_ns:
+            if request_ns := round(request_s[request] * NANOS):
                 yield self._env.timeout(request_ns)
             self._send(request)
             if ended := self._end_of(request):

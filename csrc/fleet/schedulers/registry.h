@@ -16,7 +16,8 @@ struct SchedulerKind {
 
 template <class Kind>
 constexpr SchedulerKind scheduler_kind(const char* name) {
-    return {name, Kind::kIsRadixTree, [](PoolContext& context, std::vector<KvTier> tiers) -> std::unique_ptr<Scheduler> {
+    return {name, Kind::kIsRadixTree,
+            [](PoolContext& context, std::vector<KvTier> tiers) -> std::unique_ptr<Scheduler> {
                 return std::make_unique<Kind>(context, std::move(tiers));
             }};
 }

@@ -48,7 +48,9 @@ private:
     bool keeps_token_in_flight() const override { return false; }
     bool caches_prefixes() const override { return config_.role != Role::kDecode; }
     void on_left_batch() override { is_full_ = false; }
-    void on_ended(Sequence& sequence, Nanos now) override { cache_.touch(sequence.request, sequence.holding.pinned, now); }
+    void on_ended(Sequence& sequence, Nanos now) override {
+        cache_.touch(sequence.request, sequence.holding.pinned, now);
+    }
 
     // The output that a request could still declare, given the memory.
     Tokens max_tokens(const Sequence& sequence) const {
@@ -103,13 +105,15 @@ private:
 
     // Goes on with a prompt that was cut short, or has been loaded. Returns false if there is no memory for it.
     bool resume(Sequence& sequence, Nanos now) {
-        const Tokens held = std::max(config_.pages_for(sequence.computed) * config_.page_tokens,
-                                     sequence.holding.least_tokens) - sequence.computed;
+        const Tokens held =
+            std::max(config_.pages_for(sequence.computed) * config_.page_tokens, sequence.holding.least_tokens) -
+            sequence.computed;
         const Tokens room = held + std::max<Tokens>(Tokens(spare_tokens()), 0);
         const Tokens chunk = std::min({sequence.tokens() - sequence.computed, budget_, room});
         cache_.slide(sequence, now);
         chunked_ = &sequence;
-        if (chunk <= 0 || !cache_.fits(owed_ + cache_.demand_to_grow(sequence, sequence.computed + chunk))) return false;
+        if (chunk <= 0 || !cache_.fits(owed_ + cache_.demand_to_grow(sequence, sequence.computed + chunk)))
+            return false;
         chunked_ = nullptr;
         take(sequence, chunk, held);
         return true;
@@ -258,7 +262,8 @@ private:
         for (const int32_t boundary : {sequence.holding.fork, to}) {
             if (boundary <= from || boundary > to) continue;
             if (layers.kind == GroupKind::kState) {
-                keep_state(group, sequence.decodes_ended ? layers.reply_grid_pages : layers.grid_pages, from, boundary, spans);
+                keep_state(group, sequence.decodes_ended ? layers.reply_grid_pages : layers.grid_pages, from, boundary,
+                           spans);
             } else {
                 spans.push_back(cache_.span_before(group, boundary));
             }

@@ -12,7 +12,8 @@ class VllmScheduler : public Scheduler {
 public:
     static constexpr bool kIsRadixTree = false;
 
-    VllmScheduler(PoolContext& context, std::vector<KvTier> tiers) : Scheduler(context, std::move(tiers), kIsRadixTree) {}
+    VllmScheduler(PoolContext& context, std::vector<KvTier> tiers)
+        : Scheduler(context, std::move(tiers), kIsRadixTree) {}
 
 private:
     void choose(Nanos now) override {
@@ -100,7 +101,8 @@ private:
         const int32_t continued = cache_.whole_pages(sequence, sequence.prompt);
         for (const int32_t boundary : {std::min(sequence.holding.fork, resent), resent, continued}) {
             if (layers.kind == GroupKind::kWindow) {
-                spans.push_back({group, std::max(cache_.span_before(group, boundary).from, from), std::min(boundary, to)});
+                spans.push_back(
+                    {group, std::max(cache_.span_before(group, boundary).from, from), std::min(boundary, to)});
             } else if (boundary / layers.grid_pages * layers.grid_pages <= to) {
                 keep_state(group, layers.grid_pages, from, boundary, spans);
             }

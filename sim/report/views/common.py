@@ -47,6 +47,7 @@ CAUSE_MEANINGS = {
     "longer_ttl": "a later marker has a longer TTL",
     "unexplained": "missed where the rules predict a hit",
     "routed_away": "another replica or upstream held it",
+    "not_checkpointed": "no window or state was kept at that point",
     "model_changed": "another model took over",
     "params_changed": "a request parameter changed",
     "tools_changed": "the tools changed",

@@ -177,7 +177,7 @@ def idle_bound(problem: Problem, kind: Changes) -> IdleBound:
     cached = np.minimum(reused_pages[sent] * traffic.page_tokens, prompt - 1)
     prefill_s = steps.seconds(cached, prompt - cached, 1)
     mean_context = prompt + output / 2 - 1
-    times = {"ttft": prefill_s + hardware.request_s, "inter_token": steps.seconds(mean_context[output > 1], 1, 1)}
+    times = {"ttft": prefill_s + hardware.request_s(prompt), "inter_token": steps.seconds(mean_context[output > 1], 1, 1)}
     span_s = max(int(traffic.time_ns[-1]) / 1e9, problem.targets[0].seconds, 1)
     return IdleBound(
         kind=kind,
