@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import msgspec
 from msgspec import structs
 
-from sim.prompt.blocks import PackedPrompt, Refusal
+from sim.prompt.blocks import PackedPrompt, Refusal, as_served
 from sim.prompt.bodies.body import Body
 from sim.prompt.bodies.encoder import BodyEncoder
 from sim.rules import Catalog
@@ -22,7 +22,8 @@ from sim.trace.io.times import Time
 from sim.trace.native.format import Line
 from sim.trace.native.labels import LineLabels
 from sim.trace.native.writer import native_usage
-from sim.trace.usage import billed, server_sent_events, streamed_usage
+from sim.trace.response_usage import server_sent_events, streamed_usage
+from sim.trace.usage import billed
 
 Label = str | Callable[[], str | None] | None
 
@@ -108,6 +109,9 @@ class LineMaker:
             prompt: PackedPrompt | None = PackedPrompt(blocks=b"", markers=[], refusal=Refusal.LOGGED_ERROR)
         else:
             prompt = self._bodies.encode(body, self._catalog.model(call.model))
+            if prompt and prompt.refusal:  # it was served all the same
+                rules = self._catalog.model(call.model).rules
+                prompt.markers, prompt.refusal = as_served(prompt.markers, rules), Refusal.NONE
         line.refused = prompt.refusal.name.lower() if prompt and prompt.refusal else None
         return line, prompt
 
@@ -124,6 +128,7 @@ class LineMaker:
                 call.miss_reason = miss_reason_in(response) or call.miss_reason
         if call.served_model:
             call.model = self._catalog.billed_name(asked, call.served_model)
+        call.model = body.model_with_option(call.model, self._catalog)
         return call
 
 

@@ -14,14 +14,15 @@ from sim.progress import Progress, silent
 from sim.scenario import Scenario
 from sim.studies.run.rows import describe_counts, request_table
 from sim.studies.run.score import Recorded, score
+from sim.trace.sizes_only import has_sizes_only
 from sim.trace.trace import Trace
 
 if TYPE_CHECKING:
     import pyarrow
 
 
-# Where the figures come from: the log's own counters, those for only some requests, a change to the log, or the rules.
-Basis = Literal["recorded", "partly_recorded", "what_if", "simulated"]
+# Where the figures come from. docs/results.md defines each.
+Basis = Literal["recorded", "partly_recorded", "what_if", "simulated", "sizes_only"]
 
 
 class Summary(Totals, kw_only=True, omit_defaults=True):
@@ -122,6 +123,8 @@ def summarise(simulation: Simulation) -> HostedRun:
 
 
 def _basis(simulation: Simulation, recorded: Recorded | None, cost: float) -> Basis:
+    if has_sizes_only(simulation.trace):
+        return "sizes_only"
     if simulation.is_what_if:
         return "what_if"
     if recorded is None or not simulation.scenario.logs.carry_misses:

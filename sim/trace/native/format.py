@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from sim._core import Kind, Tier
-from sim.trace.usage import Extras, LoggedUsage, Pass
+from sim.trace.extras import Extras, Pass
+from sim.trace.usage import LoggedUsage
 from sim.units import MAX_TOKENS, Name, Seconds, Tokens
 
 VERSION = 3
@@ -41,6 +42,7 @@ class Block(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     markable: bool = True
     joined: bool = False
     opaque: bool = False
+    continues: bool = False
     sketch: Annotated[str, Meta(pattern="^[0-9a-fA-F]{16}\\Z")] | None = None
 
 
