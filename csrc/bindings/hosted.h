@@ -28,10 +28,11 @@ BoundFirstToken on_curve(double overhead_s, double prefill_s, double attention_s
     return {HostedCurve{overhead_s, prefill_s, attention_s, read_s}};
 }
 
-BoundFirstToken on_device(const StepModel& steps, double overhead_s) {
+BoundFirstToken on_device(const StepModel& steps, double overhead_s, double prompt_token_s) {
     const auto kept = std::make_shared<const StepModel>(steps);
-    return {
-        [=](double prompt, double read) { return overhead_s + uniform_step_s(kept.get(), read, prompt - read, 1); }};
+    return {[=](double prompt, double read) {
+        return overhead_s + prompt * prompt_token_s + uniform_step_s(kept.get(), read, prompt - read, 1);
+    }};
 }
 
 // One request at a time
@@ -203,7 +204,7 @@ void bind_hosted(py::module_& m) {
 
     py::class_<BoundFirstToken>(m, "FirstToken")
         .def_static("on_curve", on_curve, py::kw_only(), "overhead_s"_a, "prefill_s"_a, "attention_s"_a, "read_s"_a)
-        .def_static("on_device", on_device, "steps"_a, "overhead_s"_a)
+        .def_static("on_device", on_device, "steps"_a, "overhead_s"_a, "prompt_token_s"_a)
         .def("seconds", py::vectorize([](const BoundFirstToken* self, double prompt_tokens, double read_tokens) {
                  return self->seconds(prompt_tokens, read_tokens);
              }));

@@ -6,7 +6,7 @@ import numpy as np
 
 from sim._core import FirstToken
 from sim.columns import Floats, Ints
-from sim.latency.profile import DeviceProfile, HostedProfile, Profile, describe, load_profile
+from sim.latency.profile import DeviceProfile, HostedProfile, Overhead, Profile, describe, load_profile
 from sim.latency.scores import describe_timing
 from sim.latency.steps import step_model
 from sim.model.config import DEFAULT_SHAPE, find_shape, shape_of
@@ -35,8 +35,8 @@ class Timing:
             shape = timed_shape(scenario, profile)
             self.source = f"{shape.name}, with no queue, on {describe_timing(shape, profile)}{overhead}"
             self._steps = step_model(shape, profile)
-            request_s = profile.overhead.request_s if overhead_s is None else overhead_s
-            self.first_token = FirstToken.on_device(self._steps, request_s)
+            outside = profile.overhead if overhead_s is None else Overhead(request_s=overhead_s)
+            self.first_token = FirstToken.on_device(self._steps, outside.request_s, outside.prompt_token_s)
 
     @classmethod
     def of_models(cls, models: Iterable[Model], scenario: Scenario) -> list["Timing"]:

@@ -48,7 +48,7 @@ def layers_of(keys: Keys) -> list[Layer]:
         return [_pruned_layer(keys, _entry(keys.block_configs, index, "block_configs")) for index in indices]
     if keys.layers_block_type or keys.hybrid_override_pattern:
         return [_lone_block(keys, index) for index in indices]
-    changed = {index: changed_keys(keys, changes) for index, changes in keys.per_layer_config.items()}
+    changed = {int(index): changed_keys(keys, changes) for index, changes in keys.per_layer_config.items()}
     return [_whole_layer(changed.get(index, keys), index) for index in indices]
 
 

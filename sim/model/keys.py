@@ -70,7 +70,7 @@ class Keys(Struct, kw_only=True):
     full_attention_interval: Size | None = None
     attn_type_list: list[int] = []
     block_configs: list[BlockKeys] = []
-    per_layer_config: dict[int, dict[str, Any]] = {}
+    per_layer_config: dict[Annotated[str, Meta(pattern=r"^[0-9]{1,4}$")], dict[str, Any]] = {}
     # Grouped attention
     num_key_value_heads: Size | None = None
     head_dim: SizeOrZero = 0

@@ -10,6 +10,7 @@ from sim import _core
 from sim.columns import Ints
 from sim.errors import InputError, shown
 from sim.fleet.hardware import GIB, Hardware
+from sim.fleet.memory import kv_groups
 from sim.fleet.serving import Serving
 from sim.model.config import find_shape
 from sim.progress import Progress, silent
@@ -150,10 +151,18 @@ class _KvValue:
         )
         self._steps, self._gpus = hardware.steps(), hardware.tensor_parallel
         self._bytes = serving.shape.kv_bytes_per_token(1, hardware.kv_element_bytes)
+        if not self._bytes:
+            raise InputError(f"{serving.shape.name} keeps nothing for each token, so its cache has no size in tokens")
         self.assumptions = [
             f"A token of {serving.shape.name} takes {self._bytes:,} bytes. "
-            f"GPU time is of lone prefills on {self._gpus} x {hardware.gpu}."
+            f"GPU time is of lone prefills on {self._gpus} x {hardware.gpu}.",
+            *serving.shape.doubts,
         ]
+        if any(group.kind != "full" for group in kv_groups(serving.shape, 1, hardware.kv_element_bytes)):
+            self.assumptions.append(
+                "Sizes leave out its windows and recurrent states. Engines keep those only where a prompt ended or "
+                "forked, so these hit rates are an upper bound: sim run gives an engine's own."
+            )
 
     def gib(self, tokens: int) -> float:
         return tokens * self._bytes / GIB
