@@ -83,6 +83,16 @@ public:
         return demand;
     }
 
+    // What windows would gain, as a request goes from so many tokens of its own to so many more.
+    Demand demand_to_fill_windows(Tokens tokens, Tokens more) const {
+        Demand demand;
+        for (int32_t group = 1; group < groups_; ++group)
+            if (!is_state(group))
+                demand += of_group(
+                    group, config_.pages_for(std::clamp<Tokens>(config_.groups[group].span_tokens - tokens, 0, more)));
+        return demand;
+    }
+
     // Pins the part of a hit that is on the GPU. The sequence must then `grow`.
     void adopt(Sequence& sequence, const PrefixHit& hit, Nanos now) {
         Holding& holding = sequence.holding = {};
@@ -127,7 +137,8 @@ public:
         Holding& holding = sequence.holding;
         for (int32_t group = 1; group < groups_; ++group)
             holding.behind[group] = std::max(holding.behind[group], pages_behind(sequence, group, sequence.settled));
-        for (Span& span : holding.spans) {
+        for (auto last = holding.spans.rbegin(); last != holding.spans.rend(); ++last) {
+            Span& span = *last;
             const int32_t to = std::min(span.to, holding.behind[span.group]);
             if (to <= span.from) continue;
             others_.use(sequence.request, {span.group, span.from, to}, now, -1);
@@ -185,7 +196,8 @@ public:
     void release(Sequence& sequence, Nanos now) {
         set_own(sequence, {});
         main_.repin(sequence.request, sequence.holding.pinned, 0, now);
-        for (const Span& span : sequence.holding.spans) others_.use(sequence.request, span, now, -1);
+        const std::vector<Span>& spans = sequence.holding.spans;  // the deepest is freed, and so evicted, first
+        for (auto span = spans.rbegin(); span != spans.rend(); ++span) others_.use(sequence.request, *span, now, -1);
         sequence.holding = {};
     }
 

@@ -47,6 +47,7 @@ class Provider:
                 raise FieldError("extends", f"expected one of {', '.join(_BUILT_IN)}")
             base = built_in(extends) if extends else None
             self.name: str = file.name or f"{extends} + {path.name}"
+            self._is_built_in = path.parent == Path(__file__).parent
             self.as_of = file.as_of
             self._serves = file.serves
             self._tables: list[tuple[str, dict[str, Any]]] = list(base._tables) if base else []
@@ -54,7 +55,7 @@ class Provider:
                 for key in _REFINEMENTS.keys() & table.keys():
                     table = _REFINEMENTS[key] | table
                 where = "defaults" if patterns == "*" else f"models.{patterns}"
-                if isinstance(table.get("engine"), dict) and base:
+                if isinstance(table.get("engine"), dict):
                     table = table | {"engine": self._engine(table["engine"], f"{where}.engine")}
                 self._tables.append((patterns, table))
                 _checked(merged(self._tables[0][1], table), where)
@@ -63,16 +64,19 @@ class Provider:
 
     def _engine(self, table: dict[str, Any], where: str) -> dict[str, Any]:
         """A table that changes the scheduler starts from the defaults of that scheduler's engine."""
-        earlier = [own["engine"] for patterns, own in self._tables if patterns == "*" and "engine" in own]
+        earlier = self._default_engines()
         inherited = earlier[-1]["scheduler"] if earlier else None
         table = upgraded(table, inherited, where)
         scheduler = table.get("scheduler", inherited)
-        if scheduler == inherited or scheduler not in ENGINES or self.name == scheduler:
+        if scheduler == inherited or scheduler not in ENGINES or self._is_built_in:
             return table if scheduler is None else {"scheduler": scheduler} | table
         defaults: dict[str, Any] = {}
-        for _, own in built_in(scheduler)._tables:
-            defaults |= own["engine"]
+        for own in built_in(scheduler)._default_engines():
+            defaults |= own
         return defaults | table
+
+    def _default_engines(self) -> list[dict[str, Any]]:
+        return [table["engine"] for patterns, table in self._tables if patterns == "*" and "engine" in table]
 
     def serves_model(self, model: str) -> bool:
         return any(fnmatchcase(model, pattern) for pattern in self._serves)
