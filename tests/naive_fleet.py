@@ -54,7 +54,7 @@ def ttl(requests, times, life):
 
 
 class Replica:
-    """Attention ranks that step together. `step_ns(tokens, prefills)` times one rank's part of a step."""
+    """Attention ranks that step together. `step_ns(tokens, prefills)` times one rank's part, even an idle one."""
 
     def __init__(self, engine, setup, role, ranks, step_ns):
         first_share = 0.7 if ranks == 1 else 0.21
@@ -85,7 +85,7 @@ class Replica:
             steps = [rank.schedule(now) for rank in self.ranks]
             if any(steps):
                 chunks = [[chunk for _, chunk, _ in step] for step in steps]
-                step_ns = max(self.step_ns(sum(max(chunk, 1) for chunk in own), any(own)) for own in chunks if own)
+                step_ns = max(self.step_ns(sum(max(chunk, 1) for chunk in own), any(own)) for own in chunks)
                 self.in_flight.append(((self.in_flight[-1][0] if self.in_flight else now) + step_ns, steps))
             elif self.in_flight or not any(rank.preempted for rank in self.ranks):
                 break
