@@ -78,7 +78,9 @@ def scenario_of(row: dict[str, str], engine: str, folder: Path) -> sim.Scenario:
         fleet["weights_dtype"] = "fp8"
     # --enable-dp-attention does nothing without --dp, which no command has.
     model = model_path(name.removesuffix("-FP8"), folder)
-    return sim.Scenario.load(set=[f"fleet.{key}={value}" for key, value in fleet.items()], model=str(model), rules=engine)
+    return sim.Scenario.load(
+        set=[f"fleet.{key}={value}" for key, value in fleet.items()], model=str(model), rules=engine
+    )
 
 
 def write_trace(row: dict[str, str], path: Path) -> Path:

@@ -73,7 +73,9 @@ def load_tests(table: str) -> list[dict[str, str]]:
 def stage_figures(trace: Path, model: str, engine: str, settings: list[str]) -> list[dict[str, float]]:
     scenario = sim.Scenario.load(set=[f"fleet.{setting}" for setting in settings], model=model, rules=engine)
     rows = sim.run(trace, scenario).requests()
-    time_s, ttft_s, total_s, output = (rows[name].to_numpy() for name in ("time_s", "ttft_s", "total_s", "output_tokens"))
+    time_s, ttft_s, total_s, output = (
+        rows[name].to_numpy() for name in ("time_s", "ttft_s", "total_s", "output_tokens")
+    )
     stages = np.cumsum(np.diff(time_s, prepend=0) > STAGE_S / 2)
     return [
         {
@@ -126,5 +128,10 @@ def show(found: Score) -> None:
     print(f"\n{found.name}; requests a second", *(f"{rate:g}" for rate in found.rates), sep=" | ")
     for figure in found.measured:
         error = f"median error {np.median(abs(found.errors(figure))):.0%}"
-        print(f"{figure}, simulated", *(f"{float(f'{value:.3g}'):g}" for value in found.simulated[figure]), error, sep=" | ")
+        print(
+            f"{figure}, simulated",
+            *(f"{float(f'{value:.3g}'):g}" for value in found.simulated[figure]),
+            error,
+            sep=" | ",
+        )
         print(f"{figure}, measured", *(f"{float(f'{value:.3g}'):g}" for value in found.measured[figure]), sep=" | ")

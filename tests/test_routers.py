@@ -4,14 +4,16 @@ import random
 from types import SimpleNamespace
 
 import pytest
-from support import native
-from test_fleet import on_fleet
+from support import native, run
 
 from sim.fleet.routers.simple import cache_aware
 
+PLAIN = ["latency.prefill_tokens_per_s=1000", "latency.output_tokens_per_s=100"]
+
 
 def chosen(lines, router, replicas=2, **fleet):
-    return on_fleet(lines, replicas=replicas, router=router, **fleet).columns["replica"].tolist()
+    settings = [f"fleet.{key}={value}" for key, value in (fleet | {"replicas": replicas, "router": router}).items()]
+    return run(lines, *PLAIN, *settings, rules="vllm").columns["replica"].tolist()
 
 
 def apart(count):

@@ -74,8 +74,8 @@ KINDS = {
     "preemption": Kind(LONG_OUTPUTS, "kv_tokens=6400"),
     "declared-outputs": Kind(CHAT, "kv_tokens=16000 max_tokens=2000"),
     "window-chat": Kind(CHAT, "kv_tokens=200k tensor_parallel=2", "gpt-oss-120b", ("vllm",)),
-    "window-eviction": Kind(DOCUMENTS, "kv_tokens=12800 tensor_parallel=2", "gpt-oss-120b", ("vllm",)),
-    "window-preemption": Kind(LONG_OUTPUTS, "kv_tokens=3840 tensor_parallel=2", "gpt-oss-120b", ("vllm",)),
+    "window-eviction": Kind(DOCUMENTS, "kv_tokens=25600 tensor_parallel=2", "gpt-oss-120b", ("vllm",)),
+    "window-preemption": Kind(LONG_OUTPUTS, "kv_tokens=7680 tensor_parallel=2", "gpt-oss-120b", ("vllm",)),
     "offload-documents": Kind(DOCUMENTS, "kv_tokens=12800 dram_gib=3 dram_gb_per_s=10", engines=("vllm",)),
     "offload-chat": Kind(CHAT, "kv_tokens=6400 dram_gib=8 dram_gb_per_s=10", engines=("vllm",)),
 }

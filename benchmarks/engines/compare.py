@@ -4,12 +4,13 @@ Both take the same plain time for a step, so this checks rules and not step time
 """
 
 import argparse
+import hashlib
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 import cases
@@ -20,9 +21,11 @@ from msgspec import json
 import sim
 from sim.fleet.hardware import Hardware
 from sim.fleet.serving import Serving
+from sim.scenario import Fleet
 from sim.studies.run.fleet import FleetRun
 from sim.trace.pages import sequence_paths
 
+HERE = Path(__file__).resolve().parent
 PLAIN_RATES = ["latency.prefill_tokens_per_s=10000", "latency.output_tokens_per_s=50"]
 ON_LOOPBACK = {
     "VLLM_HOST_IP": "127.0.0.1",
@@ -33,6 +36,7 @@ ON_LOOPBACK = {
     "HF_HUB_OFFLINE": "1",
     "OMP_NUM_THREADS": "1",
 }
+NOT_PASSED_ON = ("acceptance_length", "concurrency", "policy", "slowdown", "traffic_scale", "ttl")
 # Each column that is compared, and by how much it may differ.
 TOLERANCES = {"cache_read_input_tokens": 0, "host_read_tokens": 0, "ttft_s": 1e-5, "total_s": 1e-5}
 
@@ -42,31 +46,46 @@ class EngineError(Exception):
 
 
 class Engine:
-    """A process that has imported one engine, and replays jobs on it."""
+    """Replays jobs on one real engine. That is slow, so each answer is kept beside the engine that gave it."""
 
-    def __init__(self, process: subprocess.Popen, folder: Path) -> None:
-        self._process, self._path = process, folder / "job.in"
+    def __init__(self, name: str, installed: Path, scratch: Path, exits: ExitStack) -> None:
+        self._name, self._installed, self._scratch, self._exits = name, installed.resolve(), scratch, exits
+        self._driver = HERE / f"real_{name}.py"
 
     def replay(self, job: Job) -> dict[int, Outcome]:
-        self._path.write_bytes(json.encode(job, enc_hook=int))  # the settings' counts are a subclass of int
-        print(self._path, file=self._process.stdin, flush=True)
-        log = []
+        question = json.encode(job, enc_hook=int)  # the settings' counts are a subclass of int
+        digest = hashlib.sha256(question + self._driver.read_bytes() + (HERE / "job.py").read_bytes()).hexdigest()
+        answer = self._installed / "answers" / f"{digest}.json"
+        if not answer.exists():
+            answer.parent.mkdir(exist_ok=True)
+            answer.write_bytes(self._ask(question))
+        return json.decode(answer.read_bytes(), type=dict[int, Outcome])
+
+    def _ask(self, question: bytes) -> bytes:
+        path, log = self._scratch / "job.in", []
+        path.write_bytes(question)
+        print(path, file=self._process.stdin, flush=True)
         for line in self._process.stdout:
             if line == "job ended: 0\n":
-                return json.decode(self._path.with_suffix(".out").read_bytes(), type=dict[int, Outcome])
+                return path.with_suffix(".out").read_bytes()
             if line.startswith("job ended"):
-                break
+                raise EngineError("".join(log[-25:]))
             log.append(line)
-        raise EngineError("".join(log[-25:]))
+        sys.exit(f"{self._name} did not start:\n{''.join(log[-25:])}")
 
-
-@contextmanager
-def start_engine(name: str, installed: Path, folder: Path) -> Iterator[Engine]:
-    command = [installed / "venv/bin/python", Path(__file__).resolve().with_name(f"real_{name}.py")]
-    environment = os.environ | ON_LOOPBACK | {"PYTHONPATH": str(installed / name), "TMPDIR": str(folder)}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes) as process:
-        yield Engine(process, folder)
+    @cached_property
+    def _process(self) -> subprocess.Popen:
+        folders = {"PYTHONPATH": str(self._installed / self._name), "TMPDIR": str(self._scratch)}
+        process = subprocess.Popen(
+            [self._installed / "venv/bin/python", self._driver],
+            cwd=self._scratch,
+            env=os.environ | ON_LOOPBACK | folders,
+            text=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        return self._exits.enter_context(process)
 
 
 def requests_of(run: FleetRun) -> dict[int, Request]:
@@ -90,18 +109,31 @@ def requests_of(run: FleetRun) -> dict[int, Request]:
 
 def job_of(run: FleetRun, scenario: sim.Scenario, engine: str) -> Job:
     fleet, hardware = scenario.fleet, Hardware.of(Serving.of(run.trace, scenario), scenario)
+    groups, tiers = hardware.main.memory.groups, hardware.main.tiers()
+    kinds = ("full", "window") if engine == "vllm" else ("full",)
+    unsupported = {
+        "several replicas or ranks": hardware.main.ranks > 1 or hardware.is_disaggregated,
+        "this model's kinds of layer": any(group.kind not in kinds for group in groups),
+        "these tiers": len(tiers) > (1 if engine == "vllm" else 0),
+        **{f"fleet.{key}": getattr(fleet, key) != getattr(Fleet(), key) for key in NOT_PASSED_ON},
+    }
+    if any(unsupported.values()):
+        sys.exit(f"{engine} cannot be run here with {', '.join(what for what, is_so in unsupported.items() if is_so)}")
+
+    layer_token_bytes = groups[0].rank_token_bytes / groups[0].layers
+    is_hashed = run.trace.tree.block_tokens(run.trace.requests.tip).any()  # then `sim` takes its blocks as the pages
     return Job(
         requests=requests_of(run),
         gpu=hardware.gpu,
         gpu_bytes=int(hardware.profile.memory_bytes),
-        kv_tokens=int(run.summary.kv_tokens),
-        windows=[0],
-        page_tokens=run.replay.traffic.page_tokens,
-        batch_tokens=int(fleet.batch_tokens),
+        kv_tokens=hardware.kv_tokens,
+        windows=[group.span_tokens for group in groups for _ in range(group.layers)],
+        page_tokens=run.replay.traffic.page_tokens if is_hashed else fleet.page_tokens,
+        batch_tokens=fleet.batch_tokens,
         max_sequences=fleet.max_sequences,
-        max_tokens=1,
-        host_tokens=0,
-        host_token_s=0,
+        max_tokens=fleet.max_tokens or 1,
+        host_layer_tokens=int(tiers[0].capacity_bytes / layer_token_bytes) if tiers else 0,
+        host_layer_token_s=layer_token_bytes / tiers[0].bytes_per_s if tiers else 0,
         prefill_tokens_per_s=scenario.latency.prefill_tokens_per_s,
         output_tokens_per_s=scenario.latency.output_tokens_per_s,
     )
@@ -157,10 +189,13 @@ def parse_options() -> argparse.Namespace:
 
 
 def main(options: argparse.Namespace, folder: Path) -> bool:
-    generated = cases.generated(options.engine, options.case or list(cases.KINDS), options.seeds, options.keep or folder)
+    generated = cases.generated(
+        options.engine, options.case or list(cases.KINDS), options.seeds, options.keep or folder
+    )
     given = [(trace, options.model, []) for trace in options.traces]
     all_equal = True
-    with start_engine(options.engine, options.installed.resolve(), folder) as engine:
+    with ExitStack() as exits:
+        engine = Engine(options.engine, options.installed, folder, exits)
         for trace, model, settings in given or generated:
             scenario = sim.Scenario.load(set=[*PLAIN_RATES, *settings, *options.set], model=model, rules=options.engine)
             run = sim.run(trace, scenario)

@@ -4,6 +4,7 @@
 set -euo pipefail
 mkdir -p "$1"
 cd "$1"
+rm -rf answers sglang vllm  # of any earlier release
 python3 -m venv venv
 install() { uv pip install --quiet --python venv/bin/python "$@"; }
 

@@ -35,20 +35,25 @@ class Job:
     requests: dict[int, Request]
     gpu: str
     gpu_bytes: int
-    kv_tokens: int
+    kv_tokens: int  # that the memory would hold in the full layers
     windows: list[int]  # of each layer, or 0 where it sees every token
     page_tokens: int | None
     batch_tokens: int | None
     max_sequences: int | None
     max_tokens: int  # that a request declares, unless its output is longer
-    host_tokens: int
-    host_token_s: float
+    host_layer_tokens: int  # that host memory holds, over all layers
+    host_layer_token_s: float  # to load one of those
     prefill_tokens_per_s: float
     output_tokens_per_s: float
 
     @property
     def context_tokens(self) -> int:
         return max(request.prompt_tokens + self.declared_tokens(request) for request in self.requests.values())
+
+    @property
+    def layers_in_block(self) -> int:
+        """vLLM deals the layers into groups as large as the rarest kind, and a block holds a page of one group."""
+        return min(map(self.windows.count, self.windows))
 
     def declared_tokens(self, request: Request) -> int:
         return max(self.max_tokens, request.output_tokens)

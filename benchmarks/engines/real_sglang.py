@@ -1,5 +1,7 @@
 """SGLang's own Scheduler and radix cache, with a forward pass that only keeps time."""
 
+# ruff: noqa: E402
+
 import importlib.abc
 import importlib.machinery
 import importlib.util

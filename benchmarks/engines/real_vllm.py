@@ -1,5 +1,7 @@
 """vLLM's own EngineCore, scheduler and KV cache manager, over an executor that only keeps time."""
 
+# ruff: noqa: E402
+
 import gc
 from concurrent.futures import Future
 
@@ -102,10 +104,9 @@ class TimedExecutor(Executor):
         return [{f"layers.{index}": layer for index, layer in enumerate(layers)}]
 
     def determine_available_memory(self):
-        """The job's tokens in every layer, and the null block that vLLM keeps for itself."""
-        page_tokens, windows = self.cache_config.block_size, self.job.windows
-        layers_in_block = min(map(windows.count, windows))
-        pages = self.job.kv_tokens // page_tokens * len(windows) + layers_in_block
+        """The job's capacity, and the null block that vLLM keeps for itself."""
+        job, page_tokens = self.job, self.cache_config.block_size
+        pages = job.kv_tokens // page_tokens * (job.windows.count(0) or len(job.windows)) + job.layers_in_block
         return [pages * page_tokens * LAYER_TOKEN_BYTES]
 
     def execute_model(self, scheduler_output, non_block=False):
@@ -127,7 +128,7 @@ class TimedExecutor(Executor):
         if scheduled:
             start_ns = max(self.now_ns, self._idle_from_ns)
             step.end_ns = self._idle_from_ns = start_ns + self.job.step_ns(sum(scheduled.values()), prefills)
-        if self.job.host_tokens:
+        if self.job.host_layer_tokens:
             self._transfer(scheduler_output, step)
         self._last_step = step
         return self.sample_tokens(None, non_block)
@@ -139,9 +140,9 @@ class TimedExecutor(Executor):
         """The workers' side of offloading, as `sim` takes it: stores are free, and loads take turns on one link."""
         transfers = scheduler_output.kv_connector_metadata
         for number, load in transfers.load_jobs.items():
-            tokens = len(load.dst_spec.block_ids) * self.cache_config.block_size
+            tokens = len(load.dst_spec.block_ids) * self.cache_config.block_size * self.job.layers_in_block
             start_ns = max(self._link_idle_from_ns, self.now_ns)
-            self._link_idle_from_ns = start_ns + round(1e9 * tokens * self.job.host_token_s)
+            self._link_idle_from_ns = start_ns + round(1e9 * tokens * self.job.host_layer_token_s)
             self._loads[number] = self._link_idle_from_ns, load.req_id
         if self._loads and self._idle_from_ns <= self.now_ns:  # the real loop would spin until something happens
             events_ns = [*(end_ns for end_ns, _ in self._loads.values()), self.clients.next_ns]
@@ -165,7 +166,7 @@ def build_engine(job: Job) -> EngineCore:
         "block_size": job.page_tokens,
         "max_num_batched_tokens": job.batch_tokens,
         "max_num_seqs": job.max_sequences,
-        "kv_offloading_size": job.host_tokens * len(job.windows) * LAYER_TOKEN_BYTES / 2**30,
+        "kv_offloading_size": job.host_layer_tokens * LAYER_TOKEN_BYTES / 2**30,
     }
     arguments = EngineArgs(
         model=write_model(HEAD_SIZE, vocabulary=256),

@@ -21,10 +21,18 @@ from sim.cli.options import (
 def plan(
     traces: Traces,
     ttft: Annotated[list[str], Option(metavar="p90=1s", help="The target for time to first token.")],
-    itl: Annotated[list[str] | None, Option(metavar="p90=50ms", help="A target for time between tokens.")] = None,
+    tpot: Annotated[
+        list[str] | None, Option(metavar="p90=50ms", help="A target for each request's mean time between tokens.")
+    ] = None,
+    itl: Annotated[
+        list[str] | None, Option(metavar="p99=200ms", help="A target for the gaps between tokens, stalls included.")
+    ] = None,
     gpu: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="a100, h100 (the default), h200, b200, l40s, rtx-pro-6000 or profile files."),
+        Option(
+            metavar="A,B",
+            help="h100 (the default), h200, b200, b300, gb200, gb300, a100, l40s, rtx-pro-6000 or profile files.",
+        ),
     ] = None,
     max_gpus: Annotated[int, Option(min=1, max=4096, help="The largest fleet to try.")] = 256,
     as_json: Json = False,
@@ -38,12 +46,12 @@ def plan(
 ) -> None:
     """The cheapest fleet that meets a latency target.
 
-    It searches replicas, tensor parallelism, router and host memory, except those that you set.
+    It searches replicas, parallel sizes, router and host memory, except those that you set.
 
     \b
     Examples:
       sim plan traces/batch-eval.jsonl --model llama-3.1-8b --gpu h100,h200 --ttft p90=1s
-      sim plan calls.jsonl --model qwen3-32b --ttft p99=5s --itl p90=40ms --set fleet.traffic_scale=3
+      sim plan calls.jsonl --model qwen3-32b --ttft p99=5s --tpot p90=40ms --set fleet.traffic_scale=3
     """
     from sim.cli.output import save_report, show
     from sim.cli.paths import check_outputs
@@ -52,7 +60,9 @@ def plan(
     scenario = sim.Scenario.load(config, set or (), model=model, rules=rules, profile=profile)
     check_outputs(report=report, traces=traces, settings=[config, *listed(gpu)], scenario=scenario)
     with progress_bar() as progress:
-        result = sim.plan(traces, scenario, listed(gpu), listed(ttft), listed(itl), max_gpus, scheduler, progress)
+        result = sim.plan(
+            traces, scenario, listed(gpu), listed(ttft), listed(itl), max_gpus, scheduler, progress, listed(tpot)
+        )
     if report:
         from sim.studies.plan.series import plan_series
 

@@ -28,7 +28,9 @@ def page(plan: PlanSummary) -> Page:
         f"It reaches {achieved}, and {_headroom(plan.headroom)}.",
         *fleet_run.describe_rejected(best.rejected),
     ]
-    chosen = Item(_short_name(best), [("Replay", set_options(best.set))])
+    memory = f"{best.weights_gib:,.1f} GiB of weights a GPU ({best.precision}), and {best.kv_tokens:,} KV tokens"
+    memory += " a rank" if best.changes.get("data_parallel", 1) > 1 else " a replica"
+    chosen = Item(_short_name(best), [("Memory", memory), ("Replay", set_options(best.set))])
     figures = [
         ("GPUs", f"{best.gpus:,}"),
         ("An hour", cents(best.cost_per_hour)),
@@ -44,7 +46,8 @@ def charts(plan: PlanSummary, series: PlanSeries) -> list[Chart]:
     if not series.chosen:
         return [*of_the_search, capacity_chart(series.curve)]
     fleet = series.chosen.summary
-    memory = Guide("this fleet's GPUs", "x", fleet.kv_tokens * fleet.replicas, on_log_axis=True)
+    pool = fleet.pools[0]  # the one that keeps prefixes
+    memory = Guide("this fleet's GPUs", "x", pool.kv_tokens * pool.replicas * pool.data_parallel, on_log_axis=True)
     return [*of_the_search, capacity_chart(series.curve, memory), *fleet_run.charts(fleet, series.chosen.series)]
 
 
@@ -86,8 +89,9 @@ def _short_name(candidate: Candidate) -> str:
     """Such as `4 x h100 tp2, session, 64 GiB pooled`."""
     changes = candidate.changes
     name = f"{changes['replicas']} x {changes['gpu']}"
-    if changes["tensor_parallel"] > 1:
-        name += f" tp{changes['tensor_parallel']}"
+    for key, short in (("tensor_parallel", "tp"), ("data_parallel", "dp"), ("expert_parallel", "ep")):
+        if changes.get(key, 1) > 1:
+            name += f" {short}{changes[key]}"
     name += f", {changes['router']}"
     if changes.get("dram_gib"):
         name += f", {changes['dram_gib']:g} GiB"

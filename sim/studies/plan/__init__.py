@@ -12,11 +12,13 @@ from sim.fleet.serving import Serving
 from sim.fleet.traffic import Traffic
 from sim.progress import Progress, silent
 from sim.scenario import Scenario
-from sim.studies.plan.candidates import Candidate, Changes, IdleBound, Problem, Target, idle_bound
+from sim.studies.plan.bounds import IdleBound, idle_bound
+from sim.studies.plan.candidates import Candidate, Changes, Problem
 from sim.studies.plan.choices import kinds_of_replica
 from sim.studies.plan.margins import Headroom as Headroom
 from sim.studies.plan.margins import Sensitivity, find_headroom, find_sensitivity
 from sim.studies.plan.search import cheapest, mark_frontier, search
+from sim.studies.plan.targets import Target
 from sim.studies.run.fleet import FleetRun, describe_fleet, run_fleet
 from sim.trace.load import Traces, on_engine
 from sim.trace.trace import Trace
@@ -56,9 +58,17 @@ def plan(
     max_gpus: int = MAX_GPUS,
     scheduler: str | None = None,
     progress: Progress = silent,
+    tpot: Iterable[str] | str = (),
 ) -> Plan:
-    """Search all that the scenario's fleet settings leave open. Raises InputError."""
-    targets = [*_targets("ttft", ttft, "--ttft"), *_targets("inter_token", inter_token, "--itl")]
+    """Search all that the scenario's fleet settings leave open. Raises InputError.
+
+    `tpot` is over each request's mean time between tokens, and `inter_token` over all the gaps themselves.
+    """
+    targets = [
+        *_targets("ttft", ttft, "--ttft"),
+        *_targets("tpot", tpot, "--tpot"),
+        *_targets("inter_token", inter_token, "--itl"),
+    ]
     if not targets:
         raise InputError("--ttft: expected a target such as p90=1s")
     trace, scenario = on_engine(traffic, scenario, "vllm", progress, scheduler)
@@ -119,7 +129,7 @@ def _assumptions(
         slip = best_run.summary.turn_slip_s
         sentences.append(
             f"{counted(slip.requests, 'turn')} waited a mean of {slip.mean:.3g} s for the reply before, "
-            "which TTFT leaves out. An --itl target bounds that."
+            "which TTFT leaves out. A --tpot target bounds that."
         )
     return list(dict.fromkeys(sentences))
 
@@ -128,17 +138,22 @@ def _why_not(problem: Problem, bounds: list[IdleBound], tried: list[Candidate], 
     """Why no fleet meets the targets."""
     for index, target in enumerate(problem.targets):
         fastest = min(bounds, key=lambda bound: bound.achieved_s[index])
-        floor_s, kind = fastest.achieved_s[index], fastest.kind
+        floor_s = fastest.achieved_s[index]
         if floor_s == math.inf:
             return _too_many_refused(target, tried)
         if floor_s > target.seconds:
+            hardware = problem.hardware(fastest.kind)
+            pool = hardware.entry if target.metric == "ttft" else hardware.main
             return (
-                f"{target.name} is {floor_s:.3g} s even on an idle {kind['tensor_parallel']} x {kind['gpu']} "
+                f"{target.name} is {floor_s:.3g} s even on an idle {pool.parallel.gpus} x {pool.gpu} "
                 "with every earlier prefix cached, so no number of replicas is enough."
             )
-    replicas = problem.scenario.fleet.replicas
+    replicas, prefill_replicas = problem.scenario.fleet.replicas, problem.scenario.fleet.prefill.replicas
     limit = counted(replicas, "replica") if replicas else f"up to {max_gpus:,} GPUs (--max-gpus)"
-    return f"None of {limit} meets every target without overload."
+    sentence = f"None of {limit} meets every target without overload."
+    if prefill_replicas:
+        sentence += f" The prefill pool was kept at {counted(prefill_replicas, 'replica')} (fleet.prefill.replicas)."
+    return sentence
 
 
 def _too_many_refused(target: Target, tried: list[Candidate]) -> str:

@@ -1,61 +1,23 @@
 """Tries fleets against a latency target. These functions run on the executor's workers."""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from msgspec import Struct, structs
+from numpy.typing import NDArray
 
-from sim.columns import Floats
-from sim.errors import InputError, shown
 from sim.figures import Seconds
 from sim.fleet.hardware import Hardware
-from sim.fleet.replay import FleetReplay, refusals, replay_fleet
+from sim.fleet.memory import GIB
+from sim.fleet.replay import FleetReplay, replay_fleet
 from sim.fleet.serving import Serving
 from sim.fleet.traffic import Traffic
 from sim.scenario import Scenario
-from sim.units import Duration, parse_option
+from sim.studies.plan.targets import Target
 
 Changes = dict[str, Any]  # to the fleet settings
-
-_TARGET = re.compile(r"(?:(?:p(?P<percentile>100|\d\d?(?:\.\d+)?)|(?P<mean>mean)) *[=<]+)?(?P<duration>[^=<]*)")
-_DEFAULT_PERCENTILE = 90
-# Stands for infinity, between which and a number NumPy cannot interpolate a percentile.
-_FOR_EVER_S = 1e300
-
-
-class Target(Struct, frozen=True):
-    metric: str  # ttft or inter_token
-    percentile: float | None  # None for the mean
-    seconds: float
-
-    @classmethod
-    def parse(cls, metric: str, text: str, option: str) -> "Target":
-        """Reads a target such as p90=1s, mean=500ms or 1s. Raises InputError, in the name of `option`."""
-        found = _TARGET.fullmatch(text.strip().lower())
-        if not found:
-            raise InputError(f"{option} {shown(text)}: expected a target such as p90=1s or mean=500ms")
-        return cls(
-            metric=metric,
-            percentile=None if found["mean"] else float(found["percentile"] or _DEFAULT_PERCENTILE),
-            seconds=float(parse_option(Duration, found["duration"], option)),
-        )
-
-    @property
-    def name(self) -> str:
-        statistic = "mean" if self.percentile is None else f"p{self.percentile:g}"
-        return f"{statistic} {'TTFT' if self.metric == 'ttft' else 'inter-token time'}"
-
-    def statistic(self, seconds: Floats, refused: int) -> float:
-        """The mean or percentile of these times, where each refused request takes for ever."""
-        seconds = np.append(seconds[~np.isnan(seconds)], [_FOR_EVER_S] * refused)
-        if not len(seconds):
-            return 0.0
-        with np.errstate(over="ignore"):
-            value = float(seconds.mean() if self.percentile is None else np.percentile(seconds, self.percentile))
-        return value if value < 1e100 else math.inf  # any share of for ever is still that
 
 
 class Candidate(Struct, kw_only=True):
@@ -65,8 +27,12 @@ class Candidate(Struct, kw_only=True):
     fleet: str
     gpus: int
     cost_per_hour: float
+    weights_gib: float  # on each GPU that decodes
+    precision: str  # of the weights
+    kv_tokens: int  # of each attention rank that decodes
     hit_rate: float
     ttft_s: Seconds
+    tpot_s: Seconds
     inter_token_s: Seconds
     achieved_s: list[float | None]  # for each target; None if refused requests alone break it
     meets: bool
@@ -74,15 +40,6 @@ class Candidate(Struct, kw_only=True):
     rejected: dict[str, int]
     on_frontier: bool = False
     changes: Changes
-
-
-@dataclass(frozen=True, kw_only=True)
-class IdleBound:
-    """The best that any number of one kind of replica could do."""
-
-    kind: Changes  # the GPU and the tensor parallelism
-    achieved_s: list[float]  # for each target
-    busy_replicas: float  # how many the prefills alone would keep busy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,10 +69,15 @@ class Problem:
     def is_within_targets(self, achieved_s: list[float]) -> bool:
         return all(seconds <= target.seconds for seconds, target in zip(achieved_s, self.targets, strict=True))
 
-    def replica_cost_per_hour(self, changes: Changes) -> float:
-        cost = self.hardware(changes | {"replicas": 1}).cost_per_hour
+    def cost_per_hour(self, changes: Changes, replicas: int) -> float:
+        cost = self.hardware(changes | {"replicas": replicas}).cost_per_hour
         assert cost is not None, "a plan takes only GPUs with a price"
         return cost
+
+    def most_replicas(self, changes: Changes, max_gpus: int) -> int:
+        """As many as fit in so many GPUs, beside any prefill pool."""
+        hardware = self.hardware(changes)
+        return max(max_gpus - (hardware.gpus - hardware.main.gpus), 0) // hardware.main.parallel.gpus
 
 
 def evaluate(problem: Problem, changes: Changes) -> Candidate:
@@ -129,9 +91,13 @@ def evaluate(problem: Problem, changes: Changes) -> Candidate:
         fleet=str(hardware),
         gpus=hardware.gpus,
         cost_per_hour=hardware.cost_per_hour,
+        weights_gib=hardware.main.memory.weight_bytes / GIB,
+        precision=hardware.main.memory.precision,
+        kv_tokens=hardware.kv_tokens,
         hit_rate=replayed.hit_rate,
         ttft_s=Seconds.of(replayed.ttft_s),
-        inter_token_s=Seconds.of(replayed.tpot_s),
+        tpot_s=Seconds.of(replayed.tpot_s),
+        inter_token_s=replayed.gaps.summary(),
         achieved_s=[value if value < math.inf else None for value in achieved],
         meets=not replayed.overloaded and problem.is_within_targets(achieved),
         overloaded=replayed.overloaded,
@@ -162,33 +128,16 @@ def search_replicas(problem: Problem, search: ReplicaSearch) -> list[Candidate]:
     return tried
 
 
-def idle_bound(problem: Problem, kind: Changes) -> IdleBound:
-    """Times every request as if it had a replica to itself, and found there all that was ever sent before it."""
-    hardware = problem.hardware(kind)
-    traffic, steps = problem.traffic.as_set(hardware.settings), hardware.steps()
-    too_long, too_large = refusals(traffic, hardware)
-    refused = too_long | too_large
-    sent = (traffic.prompt_tokens > 0) & ~refused
-    prompt, output = traffic.prompt_tokens[sent], traffic.output_tokens[sent]
-
-    reuses = traffic.paths.reuses()
-    # One more bin takes the pages that no request reuses.
-    reused_pages = np.bincount(reuses["request"], weights=reuses["pages"], minlength=len(traffic) + 1)[:-1]
-    cached = np.minimum(reused_pages[sent] * traffic.page_tokens, prompt - 1)
-    prefill_s = steps.seconds(cached, prompt - cached, 1)
-    mean_context = prompt + output / 2 - 1
-    times = {"ttft": prefill_s + hardware.request_s, "inter_token": steps.seconds(mean_context[output > 1], 1, 1)}
-    span_s = max(int(traffic.time_ns[-1]) / 1e9, problem.targets[0].seconds, 1)
-    return IdleBound(
-        kind=kind,
-        achieved_s=[target.statistic(times[target.metric], int(refused.sum())) for target in problem.targets],
-        busy_replicas=float(prefill_s.sum()) / span_s,
-    )
+def gaps_in(traffic: Traffic, requests: NDArray[np.bool_]) -> int:
+    """Between the tokens that these requests ask for."""
+    return int((traffic.output_tokens[requests] - 1).clip(0).sum())
 
 
 def _achieved(target: Target, replayed: FleetReplay) -> float:
-    seconds = replayed.ttft_s if target.metric == "ttft" else replayed.tpot_s
-    return target.statistic(seconds, sum(replayed.rejected.values()))
+    refused = replayed.too_long | replayed.too_large
+    if target.metric == "inter_token":
+        return target.statistic_of_gaps(replayed.gaps.seconds, replayed.gaps.counts, gaps_in(replayed.traffic, refused))
+    return target.statistic(replayed.ttft_s if target.metric == "ttft" else replayed.tpot_s, int(refused.sum()))
 
 
 def _setting(key: str, value: object) -> str:

@@ -1,11 +1,14 @@
 """How much the chosen fleet has to spare: for more traffic, and if its assumptions are wrong."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from sim.executor import Map
+from sim.latency.scores import score_of
+from sim.scenario import Fleet
 from sim.studies.plan.candidates import Candidate, Changes, Problem, ReplicaSearch, evaluate, search_replicas
 from sim.studies.plan.search import cheapest
 
@@ -41,7 +44,7 @@ def find_headroom(problem: Problem, best: Candidate, map_tasks: Map) -> Headroom
     headroom = Headroom(holds_at=1.0, breaks_at=None, tried=[])
 
     def try_scales(ascending: Sequence[float]) -> None:
-        fleets = [best.changes | {"traffic_scale": base_scale * scale} for scale in ascending]
+        fleets = [best.changes | _more_traffic(problem.scenario.fleet, scale) for scale in ascending]
         for scale, candidate in zip(ascending, map_tasks("Finding the headroom", evaluate, fleets), strict=True):
             headroom.tried.append((scale, candidate))
             if not candidate.meets:
@@ -59,11 +62,19 @@ def find_headroom(problem: Problem, best: Candidate, map_tasks: Map) -> Headroom
     return headroom
 
 
+def _more_traffic(settings: Fleet, scale: float) -> Changes:
+    """In a closed loop that takes more clients too, or the same load would only last longer."""
+    changes: Changes = {"traffic_scale": settings.traffic_scale * scale}
+    if settings.concurrency:
+        changes["concurrency"] = math.ceil(round(settings.concurrency * scale, 6))
+    return changes
+
+
 def find_sensitivity(problem: Problem, best: Candidate, max_gpus: int, map_tasks: Map) -> list[Sensitivity]:
     """Under each other assumption, how the fleet does, and how many of its replicas it would take."""
     cases = _other_assumptions(problem, best)
     replicas = best.changes["replicas"]
-    most = max(replicas, min(4 * replicas, max_gpus // best.changes["tensor_parallel"]))
+    most = max(replicas, min(4 * replicas, problem.most_replicas(best.changes, max_gpus)))
     searches = [
         ReplicaSearch(changes=best.changes | changes, first_guess=replicas, most=most) for changes in cases.values()
     ]
@@ -78,11 +89,12 @@ def find_sensitivity(problem: Problem, best: Candidate, max_gpus: int, map_tasks
 
 
 def _other_assumptions(problem: Problem, best: Candidate) -> dict[str, Changes]:
-    settings, errors = problem.scenario.fleet, problem.hardware(best.changes).profile.errors
-    slower = max([_LEAST_SLOWDOWN, *errors.values()])
+    settings, hardware, serving = problem.scenario.fleet, problem.hardware(best.changes), problem.serving
+    score = score_of(serving.shape, hardware.profile, serving.engine.scheduler, hardware.is_disaggregated)
+    slower = max([_LEAST_SLOWDOWN, *hardware.profile.errors.values(), score.tpot if score else 0])
     cases: dict[str, Changes] = {f"steps {slower:.0%} slower": {"slowdown": round(settings.slowdown * (1 + slower), 4)}}
     times_ns = problem.traffic.time_ns
     has_ties = times_ns[-1] > 0 and (np.diff(times_ns) == 0).mean() > 0.01
-    if has_ties and not settings.spread_arrivals:
+    if has_ties and not settings.spread_arrivals and not settings.concurrency:
         cases["tied arrivals spread out"] = {"spread_arrivals": True}
     return cases

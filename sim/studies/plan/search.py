@@ -3,7 +3,8 @@
 import math
 
 from sim.executor import Map
-from sim.studies.plan.candidates import Candidate, Changes, IdleBound, Problem, ReplicaSearch, evaluate, search_replicas
+from sim.studies.plan.bounds import IdleBound
+from sim.studies.plan.candidates import Candidate, Changes, Problem, ReplicaSearch, evaluate, search_replicas
 from sim.studies.plan.choices import deployments
 
 _SIZED_FIRST = 2  # kinds of replica, whose results bound the search of the others
@@ -14,7 +15,7 @@ def search(problem: Problem, bounds: list[IdleBound], max_gpus: int, map_tasks: 
     rounds = _Rounds(problem, max_gpus, map_tasks)
     able = [bound for bound in bounds if problem.is_within_targets(bound.achieved_s)]
     # The kinds with the least work for their price set the bar for the rest.
-    able.sort(key=lambda bound: bound.busy_replicas * problem.replica_cost_per_hour(bound.kind))
+    able.sort(key=lambda bound: bound.busy_replicas * problem.cost_per_hour(bound.kind, 1))
 
     for group in (able[:_SIZED_FIRST], able[_SIZED_FIRST:]):
         searches = [
@@ -76,15 +77,16 @@ class _Rounds:
     def _is_allowed(self, changes: Changes) -> bool:
         if self._fixed_replicas:
             return bool(changes["replicas"] == self._fixed_replicas)
-        return bool(changes["replicas"] * changes["tensor_parallel"] <= self._max_gpus)
+        return bool(changes["replicas"] <= self._problem.most_replicas(changes, self._max_gpus))
 
     def _most_replicas(self, changes: Changes) -> int:
         """As many as the limit on GPUs allows, and as cost no more than the best so far."""
-        allowed: int = self._max_gpus // changes["tensor_parallel"]
-        best, cost_of_one = cheapest(self.tried), self._problem.replica_cost_per_hour(changes)
-        if best is None or cost_of_one == 0:
+        problem, best = self._problem, cheapest(self.tried)
+        allowed, first = problem.most_replicas(changes, self._max_gpus), problem.cost_per_hour(changes, 1)
+        each_further = problem.cost_per_hour(changes, 2) - first  # the first bears any prefill pool
+        if best is None or each_further == 0:
             return allowed
-        return min(allowed, math.floor(best.cost_per_hour / cost_of_one + 1e-9))
+        return min(allowed, max(1 + math.floor((best.cost_per_hour - first) / each_further + 1e-9), 0))
 
 
 def _replicas_for(bound: IdleBound, margin: int) -> int:
