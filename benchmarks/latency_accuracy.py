@@ -2,7 +2,6 @@
 
 import numpy as np
 import public_latency as public
-from fit_profiles import GPUS
 from msgspec import structs
 
 from sim.latency import fitting
@@ -26,8 +25,11 @@ def rtx_4090() -> DeviceProfile:
     return structs.replace(
         base,
         name="rtx-4090",
+        gpu="",
+        generation="",
         memory_bytes=24 * 2**30,
         attention=scaled(base.attention, slots=RTX_4090_SLOTS),
+        other_attention={},
         matmul=scaled(base.matmul),
         elementwise=structs.replace(base.elementwise, bytes_per_s=base.elementwise.bytes_per_s * RTX_4090_BYTES),
     )
@@ -48,7 +50,7 @@ def h200_series() -> dict[str, float]:
 
 def cached_attention(folds: int | None = None) -> dict[str, float]:
     """By default one point is left out at a time."""
-    slots = {"rtx_pro_6000_server": GPUS["rtx-pro-6000"].slots, "rtx4090": RTX_4090_SLOTS}
+    slots = {"rtx_pro_6000_server": load_profile("rtx-pro-6000").attention.slots, "rtx4090": RTX_4090_SLOTS}
     tables = {gpu: public.attention("attn_prefill_cached", gpu) for gpu in slots}
     predicted = [
         fitting.held_out(

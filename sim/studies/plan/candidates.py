@@ -131,7 +131,7 @@ def evaluate(problem: Problem, changes: Changes) -> Candidate:
         cost_per_hour=hardware.cost_per_hour,
         hit_rate=replayed.hit_rate,
         ttft_s=Seconds.of(replayed.ttft_s),
-        inter_token_s=Seconds.of(replayed.inter_token_s),
+        inter_token_s=Seconds.of(replayed.tpot_s),
         achieved_s=[value if value < math.inf else None for value in achieved],
         meets=not replayed.overloaded and problem.is_within_targets(achieved),
         overloaded=replayed.overloaded,
@@ -177,7 +177,7 @@ def idle_bound(problem: Problem, kind: Changes) -> IdleBound:
     cached = np.minimum(reused_pages[sent] * traffic.page_tokens, prompt - 1)
     prefill_s = steps.seconds(cached, prompt - cached, 1)
     mean_context = prompt + output / 2 - 1
-    times = {"ttft": prefill_s + hardware.request_s, "inter_token": steps.seconds(mean_context[output > 1], 1, 1)}
+    times = {"ttft": prefill_s + hardware.request_s(prompt), "inter_token": steps.seconds(mean_context[output > 1], 1, 1)}
     span_s = max(int(traffic.time_ns[-1]) / 1e9, problem.targets[0].seconds, 1)
     return IdleBound(
         kind=kind,
@@ -187,7 +187,7 @@ def idle_bound(problem: Problem, kind: Changes) -> IdleBound:
 
 
 def _achieved(target: Target, replayed: FleetReplay) -> float:
-    seconds = replayed.ttft_s if target.metric == "ttft" else replayed.inter_token_s
+    seconds = replayed.ttft_s if target.metric == "ttft" else replayed.tpot_s
     return target.statistic(seconds, sum(replayed.rejected.values()))
 
 
