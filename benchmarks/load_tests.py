@@ -62,7 +62,12 @@ class LoadTest:
         return (math.nan, math.nan) if any(summary.rejected.values()) else (summary.ttft_s.mean, summary.tpot_s.mean)
 
 
-def load_tests() -> list[LoadTest]:
+def _is_nvidias(row: dict[str, str]) -> bool:
+    return row["source_id"].startswith("qwen_qwen3_")
+
+
+def load_tests(even_lengths: bool = True) -> list[LoadTest]:
+    """The table's notes give NVIDIA's own runs requests of one length, and its column does not. By default, follow the notes."""
     with (DATA / "load-tests" / "closed_loop.csv").open() as file:
         return [
             LoadTest(
@@ -73,7 +78,7 @@ def load_tests() -> list[LoadTest]:
                 concurrency=int(row["concurrency"]),
                 input_tokens=int(row["input_tokens"]),
                 output_tokens=int(row["output_tokens"]),
-                shortest=float(row["shortest"]),
+                shortest=1 if even_lengths and _is_nvidias(row) else float(row["shortest"]),
                 ttft_s=float(row["ttft_ms"]) / 1000,
                 tpot_s=float(row["tpot_ms"]) / 1000,
             )

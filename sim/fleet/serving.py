@@ -34,6 +34,8 @@ class Serving:
         if shape is None:
             shape = _default_shape(scenario)
             assumptions.append(f"The fleet is taken to serve {shape.name} (choose with --model).")
+        if dtype := scenario.fleet.weights_dtype:
+            shape = shape.with_weights(dtype)
         if len(logged) > 1:
             assumptions.append(f"The log's {len(logged)} models share the fleet, but not each other's prefixes.")
         return cls(shape=shape, engine=engine, assumptions=assumptions)
