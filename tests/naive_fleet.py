@@ -87,7 +87,11 @@ class Replica:
                 chunks = [[chunk for _, chunk, _ in step] for step in steps]
                 step_ns = max(self.step_ns(sum(max(chunk, 1) for chunk in own), any(own)) for own in chunks)
                 self.in_flight.append(((self.in_flight[-1][0] if self.in_flight else now) + step_ns, steps))
-            elif self.in_flight or not any(rank.preempted for rank in self.ranks):
+            for rank in self.ranks:
+                for request in rank.loading:
+                    if request.seen_after is None:
+                        request.seen_after = (rank.steps_ended + len(self.in_flight)) * any(steps)
+            if not any(steps) and (self.in_flight or not any(rank.preempted for rank in self.ranks)):
                 break
         self.is_due = False
 

@@ -5,7 +5,7 @@ A page is its whole prefix. Memory is counted in pages of the full layers.
 
 import math
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, takewhile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,7 @@ class Request:
     settled: int = 0
     base: int | None = None  # the tokens that it had generated when it began to decode
     decodes: int = 0
+    in_flight: int = 0
     holds: bool = False
     loaded_at: float = 0
     floor: int = 0  # the tokens that it has room for, whatever it has computed
@@ -44,6 +45,8 @@ class Request:
     behind: int = 0
     fork: int = 0
     own: int = 0
+    duplicates: int = 0
+    seen_after: int = 0  # the steps that must end before its load is known to have
     read: int | None = None
     token_times: list = field(default_factory=list)
 
@@ -65,7 +68,7 @@ class Rank:
         self.setup, self.role = setup, role
         self.waiting, self.loading, self.running, self.holders = [], [], [], []
         self.tiers, self.links = [[] for _ in setup.tiers], [0 for _ in setup.tiers]
-        self.clock = count()
+        self.clock, self.steps_ended = count(), 0
         self.notices = []  # the requests that have ended here, or been given room for their KV
 
     def pages_for(self, tokens):
@@ -109,19 +112,20 @@ class Rank:
             request.loaded_at = math.inf
             self.slide(request)
             self.notices.append(request)
-        for index, tier in enumerate(self.tiers):
+        for index in range(len(self.tiers)):
             if pages := depths[index + 1] - depths[index]:
-                self.store(index, request.pages[: leading(request.pages, tier.__contains__)])
+                self.store(index, request.pages[depths[index] : depths[index + 1]])
                 self.links[index] = max(self.links[index], now) + pages * self.setup.tiers[index][1]
                 request.loaded_at = max(request.loaded_at, self.links[index])
         if request.loaded_at > now:
-            request.floor = request.known
+            request.floor, request.seen_after = request.known if isinstance(self, Sglang) else 0, None
             self.grow(request)
             self.loading.append(request)
         return request.loaded_at <= now
 
     def prefill(self, request, chunk):
         request.computed += chunk
+        request.in_flight += 1
         self.grow(request)
         if request.computed == request.known:
             request.base = request.generated + 1
@@ -129,12 +133,15 @@ class Rank:
 
     def decode(self, request):
         request.decodes += 1
+        request.in_flight += 1
         request.computed = self.decoded_to(request)
         self.grow(request)
         return request, 0, request.computed
 
     def complete(self, step, now):
+        self.steps_ended += 1
         for request, chunk, computed in step:
+            request.in_flight -= 1
             if request.generated == request.output or not (request.holds or self.keeps_token):
                 continue
             request.settled = computed
@@ -161,6 +168,7 @@ class Rank:
     def release(self, request):
         if request.holds:
             self.holders.remove(request)
+        request.duplicates = 0
         request.holds, request.own, request.floor, request.pinned, request.kept = False, 0, 0, [], []
 
 
@@ -169,7 +177,7 @@ class Vllm(Rank):
 
     def __init__(self, setup, role):
         super().__init__(setup, role)
-        self.cached = {}  # when each page was last used, by whether it is of the other layers and its prefix
+        self.cached = {}  # when each page was last used, by whether it is of the other layers (None for a spare copy) and its prefix
 
     def pinned(self):
         return {(False, page) for r in self.holders for page in r.pinned} | {
@@ -191,7 +199,7 @@ class Vllm(Rank):
 
     def evict(self):
         while self.size(unpinned := self.cached.keys() - self.pinned()) > self.free():
-            del self.cached[min(unpinned, key=lambda key: (self.cached[key], -len(key[1])))]
+            del self.cached[min(unpinned, key=lambda key: (self.cached[key], -len(key[1]) if key[0] is not None else -math.inf))]
 
     def behind(self, tokens):
         """The pages of the other layers that are not needed to go on from so many tokens."""
@@ -211,7 +219,7 @@ class Vllm(Rank):
         if setup.kind == "window" and request.prefilled:
             others = min(pages, self.pages_for(setup.span - 1) + 1)
         others = 2 if setup.kind == "state" else max(others - len(request.kept), 0)
-        return self.pages_for(max(tokens, request.floor)) - len(request.pinned) + setup.weight * others
+        return pages - len(request.pinned) + request.duplicates + setup.weight * others
 
     def grow(self, request):
         request.own = self.need(request, request.computed)
@@ -238,6 +246,11 @@ class Vllm(Rank):
         setup, before, pages = self.setup, len(request.pinned), request.pages[: tokens // self.setup.page]
         if len(pages) <= before:
             return
+        for page in takewhile(self.holds, pages[before:]):
+            if (False, page) in self.pinned():
+                request.duplicates += 1
+            else:
+                self.cached[None, object()] = self.cached[False, page]
         request.own, request.pinned = 0, pages
         self.use(False, pages[before:])
         ends = [(request.prompt - 1) // setup.page, request.prompt // setup.page]
@@ -258,44 +271,57 @@ class Vllm(Rank):
 
     def finish(self, request):
         self.publish(request, request.computed)
+        self.offload(self.offloaded(request))
         self.release(request)
 
     def release(self, request):
-        pinned, kept = request.pinned, request.kept
+        pinned, kept, duplicates = request.pinned, request.kept, request.duplicates
         super().release(request)
         self.use(False, pinned)
+        self.cached.update({(None, object()): self.cached[False, pinned[0]] for _ in range(duplicates)})
         self.use(True, kept)
 
     def schedule(self, now):
         self.step, self.budget, self.preempted = [], self.setup.batch_tokens, False
         for request in list(self.running):
+            if not self.run(request):
+                break
+        for request in [r for r in self.loading if r.loaded_at <= now and (r.seen_after or 0) <= self.steps_ended]:
+            if self.budget <= 0 or self.preempted or self.need(request, request.known) - request.own > self.free():
+                return self.step
+            self.loading.remove(request)
+            if request.remote:
+                self.publish(request, request.prompt)
+                request.remote, request.base = False, 0
+            self.running.append(request)
             self.run(request)
-        for request in [request for request in self.loading if request.loaded_at <= now]:
-            if self.budget > 0 and not self.preempted:
-                self.loading.remove(request)
-                if request.remote:
-                    self.publish(request, request.prompt)
-                    request.remote, request.base = False, 0
-                self.running.append(request)
-                self.run(request)
-        while self.waiting and self.budget > 0 and not self.preempted and self.admit_head(now):
-            pass
+        passed_over = []
+        while self.waiting and self.budget > 0 and not self.preempted:
+            if self.is_being_loaded(self.waiting[0]):
+                passed_over.append(self.waiting.pop(0))
+            elif not self.admit_head(now):
+                break
+        self.waiting[:0] = passed_over
         return self.step
 
     def run(self, request):
+        """Returns False if it must wait for memory that a step in flight holds."""
         if request not in self.running or self.budget <= 0 or self.finishing(request):
-            return
+            return True
         chunk = min(request.known - request.computed, self.budget)
         tokens = request.computed + chunk if request.base is None else self.decoded_to(request, 1)
         self.slide(request)
         while request in self.running and self.need(request, tokens) - request.own > self.free():
+            if self.running[-1].in_flight and (self.role != "both" or self.tiers):
+                return False
             victim = self.running.pop()
-            self.publish(victim, min(victim.computed, victim.known))
+            self.publish(victim, victim.settled)
             self.release(victim)
             self.waiting.insert(0, victim)
             self.preempted = True
         if request in self.running:
             self.add(request, chunk)
+        return True
 
     def add(self, request, chunk):
         if request.base is None:
@@ -305,6 +331,11 @@ class Vllm(Rank):
         else:
             self.step.append(self.decode(request))
             self.budget -= 1 + self.setup.drafts
+
+    def is_being_loaded(self, request):
+        depths, page = self.full_hit(request), self.setup.page
+        loads = [other.pages[len(other.pinned) : other.computed // page] for other in self.loading]
+        return depths[0] < depths[-1] and any(request.pages[depths[0]] in pages for pages in loads)
 
     def admit_head(self, now):
         setup, request = self.setup, self.waiting[0]
@@ -325,6 +356,10 @@ class Vllm(Rank):
         wanted = pages - shared + setup.weight * (2 if setup.kind == "state" else others)
         if wanted > self.free() or len(self.running) + len(self.loading) >= setup.max_sequences:
             return False
+        if request.remote or depths[0] < hit:
+            promised = sum(self.need(r, r.known) - r.own for r in self.loading + self.running if r.base is None)
+            if (pages if request.remote else hit) - shared + promised > self.free():
+                return False
         request.fork = fork
         if self.admit(depths, now):
             self.running.append(request)

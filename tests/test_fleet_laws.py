@@ -47,11 +47,15 @@ def compare(lines, engine, setup, **shape):
 
     naive = naive_fleet.fleet(lines, engine, setup, step_ns, **shape)
     gaps = [[after - before for before, after in itertools.pairwise(times)] for _, times in naive]
-    expected = [(read, times[0], times[-1], max(own, default=0)) for (read, times), own in zip(naive, gaps, strict=True)]
+    expected = [
+        (read, times[0], times[-1], max(own, default=0)) for (read, times), own in zip(naive, gaps, strict=True)
+    ]
     assert replayed.served[["read", "first_token", "end", "longest_gap"]].tolist() == expected
     if all_gaps := [gap / 1e9 for own in gaps for gap in own]:
         assert (replayed.gaps.count, replayed.gaps.mean) == (len(all_gaps), pytest.approx(np.mean(all_gaps)))
-        assert replayed.gaps.percentile(90) == pytest.approx(np.percentile(all_gaps, 90, method="inverted_cdf"), rel=0.01)
+        assert replayed.gaps.percentile(90) == pytest.approx(
+            np.percentile(all_gaps, 90, method="inverted_cdf"), rel=0.01
+        )
 
 
 LIMITS = one_of(capacity=[13, 16, 24, 1000], batch_tokens=[3, 20, 8192], max_sequences=[100, 2], ahead=[True, False])

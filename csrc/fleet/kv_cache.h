@@ -83,6 +83,14 @@ public:
         return demand;
     }
 
+    // The same for a request that has been admitted, beyond what it holds.
+    Demand demand_to_prefill(const Sequence& sequence) const {
+        const Tokens most = sequence.computed + config_.steps_in_flight * config_.batch_tokens;
+        const Tokens tokens = std::min(sequence.tokens(), most);
+        const int32_t later_pages = config_.pages_for(sequence.tokens()) - config_.pages_for(tokens);
+        return demand_to_grow(sequence, tokens) + Demand{later_pages * full().page_bytes};
+    }
+
     // What windows would gain, as a request goes from so many tokens of its own to so many more.
     Demand demand_to_fill_windows(Tokens tokens, Tokens more) const {
         Demand demand;
@@ -117,7 +125,8 @@ public:
         for (size_t i = tiers_.size(); i-- > 0;) {  // the spans lie at the hit's end, so with its deepest tier
             if (!hit.from_tier[i] && !(i == 0 && span_bytes)) continue;
             KvPool& pool = *tiers_[i].pool;
-            pool.use(request, pool.held(request, now), now);
+            const int32_t from = hit.on_gpu + (i ? hit.from_tier[0] : 0);
+            pool.use(request, Span{0, from, from + hit.from_tier[i]}, now);
             const Bytes bytes = hit.from_tier[i] * full().tier_page_bytes + std::exchange(span_bytes, 0);
             loaded_at = std::max(loaded_at, tiers_[i].load(bytes, now));
         }
@@ -173,6 +182,7 @@ public:
     void publish(Sequence& sequence, int32_t pages, const std::vector<Span>& spans, Nanos now) {
         Holding& holding = sequence.holding;
         set_own(sequence, {});
+        if (!is_radix_tree_) holding.duplicates += main_.duplicate(sequence.request, holding.pinned, pages);
         main_.repin(sequence.request, holding.pinned, pages, now);
         holding.pinned = pages;
         for (Span span : spans) {
@@ -196,6 +206,7 @@ public:
     void release(Sequence& sequence, Nanos now) {
         set_own(sequence, {});
         main_.repin(sequence.request, sequence.holding.pinned, 0, now);
+        main_.add_spare_copies(sequence.holding.duplicates);
         const std::vector<Span>& spans = sequence.holding.spans;  // the deepest is freed, and so evicted, first
         for (auto span = spans.rbegin(); span != spans.rend(); ++span) others_.use(sequence.request, *span, now, -1);
         sequence.holding = {};
@@ -241,7 +252,7 @@ private:
         const Holding& holding = sequence.holding;
         const int32_t pages = config_.pages_for(tokens);
         const int32_t full_pages = tokens < holding.least_tokens ? config_.pages_for(holding.least_tokens) : pages;
-        Demand need{(full_pages - holding.pinned) * full().page_bytes};
+        Demand need{(full_pages - holding.pinned + holding.duplicates) * full().page_bytes};
         for (int32_t group = 1; group < groups_; ++group) {
             const KvGroup& layers = config_.groups[group];
             int32_t pinned = 0;

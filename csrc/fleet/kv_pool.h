@@ -101,6 +101,28 @@ public:
         }
     }
 
+    // Says that a request has computed pages (from, to] for itself, though the pool may hold them. An engine that does
+    // not merge the two keeps the old copy until its turn to be evicted. Returns the pages whose old copy is pinned.
+    int32_t duplicate(int32_t request, int32_t from, int32_t to) {
+        int32_t pinned = 0;
+        for_runs(request, {0, from, to}, [&](const Run& run, int32_t start, int32_t stop) {
+            for (auto at = containing(extents_, run.strand, start); start < stop && at != extents_.end();
+                 at = containing(extents_, run.strand, start)) {
+                const int32_t pages = std::min(at->second.to, stop) - start;
+                if (at->second.evictable) {
+                    add_spare_copies(at->second.rank, pages);
+                } else {
+                    pinned += pages;
+                }
+                start += pages;
+            }
+        });
+        return pinned;
+    }
+
+    // Caches second copies of pages, which take room and serve no hit.
+    void add_spare_copies(int32_t pages) { add_spare_copies(clock_, pages); }
+
     // Sets aside memory that no other request can read, or gives it back.
     void reserve(Bytes bytes) {
         reserved_ += bytes;
@@ -272,11 +294,29 @@ private:
         }
     }
 
+    void add_spare_copies(int64_t rank, int32_t pages) {
+        if (!pages) return;
+        spare_copies_[rank] += pages;
+        resident_ += pages * page_bytes_[0];
+    }
+
+    void evict_spare_copies() {
+        const auto oldest = spare_copies_.begin();
+        const int64_t pages = std::min((excess() + page_bytes_[0] - 1) / page_bytes_[0], oldest->second);
+        resident_ -= pages * page_bytes_[0];
+        if (!(oldest->second -= pages)) spare_copies_.erase(oldest);
+    }
+
     Bytes excess() const { return resident_ + reserved_ - capacity_; }
 
     // Evicts until the pool is within its capacity, or nothing more can go.
     void make_room() {
-        while (excess() > 0 && !eviction_order_.empty()) {
+        while (excess() > 0 && !(eviction_order_.empty() && spare_copies_.empty())) {
+            if (eviction_order_.empty() ||
+                (!spare_copies_.empty() && spare_copies_.begin()->first <= eviction_order_.begin()->rank)) {
+                evict_spare_copies();
+                continue;
+            }
             const auto victim = extents_.find(eviction_order_.begin()->extent);
             const int32_t strand = strand_of(victim->first), from = depth_of(victim->first), to = victim->second.to;
             invariant(pinned_to({strand, from, to}) <= from, "pinned pages are never evicted");
@@ -310,6 +350,7 @@ private:
     std::set<EvictionKey> eviction_order_;         // of the evictable extents, first to go first
     std::multiset<int64_t> pins_;                  // by strand and depth
     std::set<std::pair<int64_t, int64_t>> nodes_;  // each node with each of its extents
+    std::map<int64_t, int64_t> spare_copies_;      // pages, by rank
 };
 
 }  // namespace sim

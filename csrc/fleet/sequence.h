@@ -16,6 +16,7 @@ struct Span {
 struct Holding {
     Demand own;                                 // that no other request can read
     int32_t pinned = 0;                         // the first pages of the full group, which others can read
+    int32_t duplicates = 0;                     // of those, the pages of which it has a copy of its own
     std::vector<Span> spans;                    // pinned in the other groups, in order within each
     std::array<int32_t, kMostGroups> behind{};  // pages that it has let go, in each group
     int32_t fork = 0;                           // where it leaves the cached prefixes, if it could not resume there
@@ -33,7 +34,8 @@ struct Sequence {
     Tokens settled = 0;          // those that have it now
     Tokens computed_before = 0;  // the most that had KV when it was preempted
     int32_t steps_in_flight = 0;
-    Nanos loaded_at = 0;  // when the KV that it waits for is in
+    Nanos loaded_at = 0;          // when the KV that it waits for is in
+    int64_t load_seen_after = 0;  // the steps that must end before its scheduler can learn that
     Nanos last_token_at = kNotYet, longest_gap = 0;
 
     // It is decoding from when the last of its prompt is scheduled.

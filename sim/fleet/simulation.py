@@ -83,9 +83,8 @@ class Simulation:
                 raise InputError(f"{error}; check its profile and latency settings") from None
             if now_ns == NEVER_NS:
                 return
-            if self._ends or self._stages:
-                for request in fleet.progressed():
-                    env.timeout(now_ns - env.now).callbacks.append(partial(self._on_progress, request))
+            for request in fleet.progressed():
+                env.timeout(now_ns - env.now).callbacks.append(partial(self._on_progress, request))
             env.step()
 
     def _in_order(self, sent: NDArray[np.bool_], progress: Progress) -> Iterator[tuple[int, int, int]]:

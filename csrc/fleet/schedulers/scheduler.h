@@ -81,6 +81,7 @@ public:
         batch_ = &batch;
         next_.clear();
         has_freed_ = false;
+        new_loads_ = 0;
         choose(now);
         return has_freed_;
     }
@@ -89,6 +90,9 @@ public:
     void launch() {
         steps_.emplace_back().swap(next_);
         next_.swap(spare_);
+        if (!learns_of_loads_from_steps()) return;
+        for (auto last = loading_.rbegin(); last != loading_.rbegin() + new_loads_; ++last)
+            (*last)->load_seen_after = steps_ended_ + int64_t(steps_.size());
     }
 
     // Ends the oldest step in flight.
@@ -101,11 +105,13 @@ public:
         }
         spare_.swap(steps_.front());
         steps_.erase(steps_.begin());
+        ++steps_ended_;
     }
 
     // How many more steps, up to `most`, would be the same decodes as those in flight, with none ending.
     Tokens steady_steps(Tokens most) const {
         if (has_freed_ || !only_decodes_next()) return 0;
+        if (!loading_.empty() && loading_.back()->load_seen_after > steps_ended_) return 0;
         for (const std::vector<Work>& step : steps_)
             if (step.size() != running_.size()) return 0;
         const double accepted = config_.acceptance_length;
@@ -149,6 +155,9 @@ protected:
     virtual bool caches_prefixes() const { return true; }
     // Whether a request that is preempted with a step in flight still gets that step's token.
     virtual bool keeps_token_in_flight() const = 0;
+    // Whether the end of a load is reported with a step's output, and at the earliest that of the step that began it.
+    virtual bool learns_of_loads_from_steps() const = 0;
+    virtual void on_loading(Sequence&) {}
     virtual void on_ended(Sequence&, Nanos) {}
     virtual void on_left_batch() {}
 
@@ -178,7 +187,8 @@ protected:
         }
         backlog_tokens_ -= sequence.computed;
         if (sequence.loaded_at <= now) return true;
-        sequence.holding.least_tokens = sequence.tokens();
+        on_loading(sequence);
+        ++new_loads_;
         cache_.grow(sequence, sequence.computed);
         loading_.push_back(&sequence);
         return false;
@@ -186,7 +196,9 @@ protected:
 
     // The first request whose KV has come in.
     std::vector<Sequence*>::iterator first_loaded(Nanos now) {
-        return std::find_if(loading_.begin(), loading_.end(), [&](const Sequence* s) { return s->loaded_at <= now; });
+        return std::find_if(loading_.begin(), loading_.end(), [&](const Sequence* s) {
+            return s->loaded_at <= now && s->load_seen_after <= steps_ended_;
+        });
     }
 
     // These two need the memory to be there.
@@ -338,7 +350,7 @@ private:
     void finish(Sequence& sequence, Nanos now) {
         on_ended(sequence, now);
         publish(sequence, sequence.computed, now);
-        if (config_.offloads_replies) cache_.offload(sequence, now);
+        cache_.offload(sequence, now);
         retire(sequence, now);
     }
 
@@ -354,6 +366,7 @@ private:
     std::vector<Work> next_, spare_;
     Batch* batch_ = nullptr;
     Tokens backlog_tokens_ = 0;
+    int64_t steps_ended_ = 0, new_loads_ = 0;
     bool has_freed_ = false;
 };
 

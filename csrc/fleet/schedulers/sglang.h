@@ -46,6 +46,8 @@ private:
         return !chunked_ && !has_loaded_left_ && queue_is_stuck;
     }
     bool keeps_token_in_flight() const override { return false; }
+    bool learns_of_loads_from_steps() const override { return false; }
+    void on_loading(Sequence& sequence) override { sequence.holding.least_tokens = sequence.tokens(); }
     bool caches_prefixes() const override { return config_.role != Role::kDecode; }
     void on_left_batch() override { is_full_ = false; }
     void on_ended(Sequence& sequence, Nanos now) override {

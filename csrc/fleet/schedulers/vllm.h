@@ -16,17 +16,18 @@ public:
         : Scheduler(context, std::move(tiers), kIsRadixTree) {}
 
 private:
+    static constexpr size_t kMostPassedOver = 128;  // vLLM has no such limit, but a burst would then take its square
+
     void choose(Nanos now) override {
         budget_ = config_.batch_tokens;
         has_preempted_ = false;
         run_from(0, now);
-        if (has_preempted_) return;
-        resume_loaded(now);
-        if (!has_preempted_) admit_waiting(now);
+        if (!has_preempted_ && resume_loaded(now)) admit_waiting(now);
     }
 
     // Decoding only takes memory, so a request that does not fit now fits no better later.
-    bool only_decodes_next() const override { return !has_loaded_left_; }
+    bool only_decodes_next() const override { return true; }
+    bool learns_of_loads_from_steps() const override { return true; }
     bool keeps_token_in_flight() const override { return true; }
 
     // Schedules the running requests from this one on. Each preempts the newest until it has room.
@@ -37,7 +38,11 @@ private:
             const Tokens chunk = std::min(sequence.tokens() - sequence.computed, budget_);
             const Tokens tokens = sequence.is_decoding ? decoded_to(sequence, 1) : sequence.computed + chunk;
             cache_.slide(sequence, now);
-            while (i < running_.size() && !cache_.fits(cache_.demand_to_grow(sequence, tokens))) preempt_newest(now);
+            while (i < running_.size() && !cache_.fits(cache_.demand_to_grow(sequence, tokens))) {
+                // A load could fill pages that a step in flight still writes, so with loads, those are not freed.
+                if (running_.back()->steps_in_flight && (config_.role != Role::kBoth || !config_.tiers.empty())) return;
+                preempt_newest(now);
+            }
             if (i == running_.size()) return;
             if (sequence.is_decoding) {
                 add_decode(sequence);
@@ -57,16 +62,17 @@ private:
     void preempt_newest(Nanos now) {
         Sequence& victim = *running_.back();
         running_.pop_back();
-        publish(victim, std::min(victim.computed, victim.tokens()), now);
+        publish(victim, victim.settled, now);
         preempt(victim, now);
         waiting_.push_front(&victim);
         has_preempted_ = true;
     }
 
-    void resume_loaded(Nanos now) {
+    // Runs the requests whose KV has come in. Returns false if one has no room yet, and so holds up the queue.
+    bool resume_loaded(Nanos now) {
         for (auto loaded = first_loaded(now); loaded != loading_.end(); loaded = first_loaded(now)) {
-            if (budget_ <= 0 || has_preempted_) break;
             Sequence& sequence = **loaded;
+            if (budget_ <= 0 || !cache_.fits(cache_.demand_to_prefill(sequence))) return false;
             loading_.erase(loaded);
             if (std::exchange(sequence.is_remote, false)) {  // it computes the prompt's last token again, to sample
                 publish(sequence, sequence.prompt, now);
@@ -75,20 +81,53 @@ private:
             running_.push_back(&sequence);
             run_from(running_.size() - 1, now);
         }
-        has_loaded_left_ = first_loaded(now) != loading_.end();
+        return true;
+    }
+
+    // A load cannot be preempted, so it starts only if every prompt that is under way would still have room.
+    bool leaves_room(const Sequence& head, const PrefixHit& hit, Demand demand) const {
+        if (!head.is_remote)
+            demand.main -= (config_.pages_for(head.tokens()) - hit.pages) * config_.groups[0].page_bytes;
+        for (const auto* sequences : {&loading_, &running_})
+            for (const Sequence* sequence : *sequences)
+                if (!sequence->is_decoding) demand += cache_.demand_to_prefill(*sequence);
+        return cache_.fits(demand);
     }
 
     // Takes requests from the head of the queue while the step has room and their whole prompts would fit.
     void admit_waiting(Nanos now) {
+        std::vector<Sequence*> passed_over;
         while (budget_ > 0 && !waiting_.empty() && running_.size() + loading_.size() < size_t(config_.max_sequences)) {
             Sequence& head = *waiting_.front();
             const PrefixHit hit = lookup(head, now);
+            if (hit.on_gpu < hit.pages && is_being_loaded(head.request, hit.on_gpu)) {
+                if (passed_over.size() == kMostPassedOver) break;
+                passed_over.push_back(&head);
+                waiting_.pop_front();
+                continue;
+            }
             const Tokens chunk = std::min(head.tokens() - hit.pages * config_.page_tokens, budget_);
-            if (!cache_.fits(cache_.demand_to_admit(head, hit, chunk))) return;
+            const Demand demand = cache_.demand_to_admit(head, hit, chunk);
+            if (!cache_.fits(demand)) break;
+            if ((head.is_remote || hit.must_load()) && !leaves_room(head, hit, demand)) break;
             if (!admit(hit, now)) continue;
             running_.push_back(&head);
             prefill(head, chunk, now);
         }
+        waiting_.insert(waiting_.begin(), passed_over.begin(), passed_over.end());
+    }
+
+    // Whether another request is loading the page that follows the first `pages` of this one's path.
+    bool is_being_loaded(int32_t request, int32_t pages) const {
+        const auto strand_after = [&](int32_t of) {
+            for (const Run& run : context_.paths.of(of))
+                if (run.to > pages) return run.strand;
+            return -1;
+        };
+        return std::any_of(loading_.begin(), loading_.end(), [&](const Sequence* other) {
+            return other->holding.pinned <= pages && pages * config_.page_tokens < other->computed &&
+                   strand_after(other->request) == strand_after(request);
+        });
     }
 
     // Chunked layers keep every page. The others keep only what lets a request resume at a fork that has been seen,
@@ -112,7 +151,7 @@ private:
     }
 
     Tokens budget_ = 0;
-    bool has_preempted_ = false, has_loaded_left_ = false;
+    bool has_preempted_ = false;
 };
 
 }  // namespace sim
