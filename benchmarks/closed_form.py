@@ -9,10 +9,9 @@ import math
 from collections import defaultdict
 
 import numpy as np
-from load_tests import REQUESTS_EACH, LoadTest
-from msgspec import structs
+from load_tests import REQUESTS_EACH, LoadTest, Overheads, with_overheads
 
-from sim.latency.profile import Overhead, load_profile
+from sim.latency.profile import load_profile
 from sim.latency.steps import step_model
 from sim.model.config import shape_of
 from sim.model.parallel import Parallel
@@ -29,11 +28,11 @@ class ClosedForm:
             by_fleet[test.model, test.engine, test.settings].append(index)
         self._fleets = [(tests[at[0]], at, _sizes([tests[index] for index in at])) for at in by_fleet.values()]
 
-    def predict(self, overheads: dict[str, Overhead]) -> np.ndarray:
+    def predict(self, overheads: Overheads) -> np.ndarray:
         """A row of TTFT and TPOT for each test."""
         seconds = np.empty((self._count, 2))
         for test, at, sizes in self._fleets:
-            seconds[at] = _fleet_s(test, overheads[test.engine], *sizes)
+            seconds[at] = _fleet_s(test, overheads, *sizes)
         return seconds
 
 
@@ -42,19 +41,19 @@ def _sizes(tests: list[LoadTest]) -> np.ndarray:
     return np.array([(test.concurrency, test.input_tokens * mean, test.output_tokens * mean) for test in tests]).T
 
 
-def _pool(test: LoadTest, overhead: Overhead, prefix: str):
+def _pool(test: LoadTest, overheads: Overheads, prefix: str):
     """The step model of a replica, and the attention ranks of the whole pool."""
     parallel = Parallel(*(int(test.setting(f"{prefix}{name}_parallel", "1")) for name in Parallel._fields))
     shape = _shape(test.model)
     shape = shape.with_weights(dtype) if (dtype := test.setting("weights_dtype")) else shape
-    profile = structs.replace(_profile(test.setting("gpu")), overhead=overhead, engines={})
-    steps = step_model(shape, profile, parallel, fp8_kv=test.setting("kv_dtype") == "fp8")
+    profile = with_overheads(_profile(test.setting("gpu")), overheads)
+    steps = step_model(shape, profile, parallel, engine=test.engine, fp8_kv=test.setting("kv_dtype") == "fp8")
     return steps, int(test.setting(f"{prefix}replicas", "1")) * parallel.data
 
 
-def _fleet_s(test: LoadTest, overhead: Overhead, clients, prompt, output) -> np.ndarray:
-    steps, ranks = _pool(test, overhead, "")
-    prefills, prefill_ranks = _pool(test, overhead, "prefill.") if test.disaggregated else (steps, ranks)
+def _fleet_s(test: LoadTest, overheads: Overheads, clients, prompt, output) -> np.ndarray:
+    steps, ranks = _pool(test, overheads, "")
+    prefills, prefill_ranks = _pool(test, overheads, "prefill.") if test.disaggregated else (steps, ranks)
     batch = np.ceil(clients / ranks)
     decode_s = steps.seconds(prompt + output / 2, 1, batch)
     alone_s = prefills.seconds(0, prompt, 1)
@@ -65,8 +64,12 @@ def _fleet_s(test: LoadTest, overhead: Overhead, clients, prompt, output) -> np.
     busy = batch * alone_s / (batch * alone_s + output * decode_s)
     later_s = alone_s + busy * (batched_s - alone_s)
     ttft_s = (burst_s + (REQUESTS_EACH - 1) * (alone_s * (1 + busy) + 1.5 * decode_s)) / REQUESTS_EACH
+    overhead = overheads[test.engine]
     ttft_s += overhead.request_s + prompt * overhead.prompt_token_s
     if test.disaggregated:
-        return np.stack([ttft_s, decode_s], axis=1)
+        return np.stack([ttft_s + overhead.handoff_s, decode_s], axis=1)
+    if test.shortest == 1:  # requests of one length end together, so every round is a burst
+        ttft_s += burst_s * (REQUESTS_EACH - 1) / REQUESTS_EACH
+        return np.stack([ttft_s, decode_s + (batch - together) / 2 / output * batched_s], axis=1)
     stall_s = np.maximum(later_s - (decode_s / math.sqrt(2) if test.engine == "vllm" else 0), batched_s / 2)
     return np.stack([ttft_s, decode_s + (batch - 1) / output * stall_s * 0.95], axis=1)

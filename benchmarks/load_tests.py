@@ -8,11 +8,20 @@ from pathlib import Path
 
 import numpy as np
 from harness import DATA
+from msgspec import structs
 
 import sim
-from sim.latency.profile import DeviceProfile, write_profile
+from sim.latency.profile import DeviceProfile, Overhead, load_profile, write_profile
 
 REQUESTS_EACH = 10  # client
+
+Overheads = dict[str, Overhead]  # by engine
+
+
+def with_overheads(profile: DeviceProfile, overheads: Overheads) -> DeviceProfile:
+    """vLLM 0.36 captures CUDA graphs of prefills up to 8,192 tokens on Blackwell, and up to 512 elsewhere."""
+    vllm = structs.replace(overheads["vllm"], graph_tokens=8192 if profile.generation == "Blackwell" else 512)
+    return structs.replace(profile, overhead=vllm, engines={"sglang": overheads["sglang"]})
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,11 @@ class LoadTest:
         return dict(setting.split("=") for setting in self.settings).get(f"fleet.{name}", default)
 
     @property
+    def model_name(self) -> str:
+        """The same for each of its precisions."""
+        return self.deployment.split()[0]
+
+    @property
     def disaggregated(self) -> bool:
         return bool(self.setting("prefill.replicas"))
 
@@ -41,7 +55,7 @@ class LoadTest:
         is_deepseek = self.deployment.startswith("DeepSeek") and self.engine == "sglang"
         return is_deepseek and self.setting("gpu") == "b200" and not self.disaggregated
 
-    def replayed(self, profile: DeviceProfile | None = None) -> tuple[float, float]:
+    def replayed(self, overheads: Overheads | None = None) -> tuple[float, float]:
         """The mean TTFT and TPOT, or NaN if `sim` refuses the fleet or any request."""
         longest = np.array([self.input_tokens, self.output_tokens])
         size = (REQUESTS_EACH * self.concurrency, 2)
@@ -51,8 +65,8 @@ class LoadTest:
             lines = (f"0,{prompt},{output}\n" for prompt, output in lengths.tolist())
             trace.write_text("timestamp,input_tokens,output_tokens\n" + "".join(lines))
             settings = [*self.settings, f"fleet.concurrency={self.concurrency}"]
-            if profile:
-                write_profile(profile, profile_file)
+            if overheads:
+                write_profile(with_overheads(load_profile(self.setting("gpu")), overheads), profile_file)
                 settings.append(f"latency.profile={profile_file}")
             try:
                 summary = sim.run(trace, sim.Scenario.load(set=settings, model=self.model, rules=self.engine)).summary
@@ -62,12 +76,16 @@ class LoadTest:
         return (math.nan, math.nan) if any(summary.rejected.values()) else (summary.ttft_s.mean, summary.tpot_s.mean)
 
 
-def _is_nvidias(row: dict[str, str]) -> bool:
-    return row["source_id"].startswith("qwen_qwen3_")
+def _ran_in_lockstep(row: dict[str, str]) -> bool:
+    """The table's notes give NVIDIA's own runs requests of one length, and its column gives them a range.
+
+    Under SGLang every round of them queues as one burst, as only requests of one length do.
+    """
+    return row["source_id"].startswith("qwen_qwen3_") and row["engine"] == "sglang"
 
 
-def load_tests(even_lengths: bool = True) -> list[LoadTest]:
-    """The table's notes give NVIDIA's own runs requests of one length, and its column does not. By default, follow the notes."""
+def load_tests(as_listed: bool = False) -> list[LoadTest]:
+    """Unless `as_listed`, the runs that were in lockstep have requests of one length."""
     with (DATA / "load-tests" / "closed_loop.csv").open() as file:
         return [
             LoadTest(
@@ -78,7 +96,7 @@ def load_tests(even_lengths: bool = True) -> list[LoadTest]:
                 concurrency=int(row["concurrency"]),
                 input_tokens=int(row["input_tokens"]),
                 output_tokens=int(row["output_tokens"]),
-                shortest=1 if even_lengths and _is_nvidias(row) else float(row["shortest"]),
+                shortest=1 if _ran_in_lockstep(row) and not as_listed else float(row["shortest"]),
                 ttft_s=float(row["ttft_ms"]) / 1000,
                 tpot_s=float(row["tpot_ms"]) / 1000,
             )

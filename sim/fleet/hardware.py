@@ -116,7 +116,8 @@ class Hardware:
         if self.latency.overhead_s is not None or self.latency.prefill_tokens_per_s:  # plain rates replace the profile
             return np.full(len(prompt_tokens), self.latency.overhead_s or 0.0)
         overhead = self.profile.overhead_of(self.serving.engine.scheduler)
-        return overhead.request_s + overhead.prompt_token_s * prompt_tokens
+        fixed_s = overhead.request_s + (overhead.handoff_s if self.is_disaggregated else 0)
+        return fixed_s + overhead.prompt_token_s * prompt_tokens
 
     @property
     def transfer_bytes_per_s(self) -> float:

@@ -61,8 +61,7 @@ def step_model(
         by_sequences += draft_tokens * (layer_s + replica.product_s(shape.head(parallel), _SIZES))
 
     def layers(count: float, work: Work) -> _core.AttentionLayers:
-        scale = overhead.attention_scale * (overhead.sparse_scale if work.kernel in ("sparse", "indexer") else 1)
-        count *= scale * slowdown * (1 + draft_tokens / shape.depth)
+        count *= overhead.attention_scale * slowdown * (1 + draft_tokens / shape.depth)
         return work.timed_by(kernel_for(work, profile), count, queries=1 + draft_tokens)
 
     launches = replica.launches + sum(count * _PREFILL_KERNELS.get(work.kernel, 1) for count, work in works)
@@ -123,6 +122,10 @@ class _Replica:
         return [*self.shape.mixers, *self.shape.feed_forwards]
 
     @property
+    def _expert_scale(self) -> float:
+        return self.overhead.linear_scale * self.overhead.expert_scale
+
+    @property
     def launches(self) -> float:
         """The kernels of a step, but for attention's."""
         products = sum(
@@ -133,12 +136,14 @@ class _Replica:
 
     def rank_s(self, tokens: Floats) -> Floats:
         """What an attention rank does for its own tokens."""
-        total = np.zeros_like(tokens)
+        total, tensor = np.zeros_like(tokens), self.parallel.tensor
         for block in self._blocks:
             for weights in self.shape.weights_of(block, self.parallel):
                 if weights.matrix.role != "routed":
                     total += self.product_s(weights, tokens)
-            total += block.layers * (self._elementwise_s(block, tokens) + self._all_reduce_s(self.parallel.tensor, tokens))
+            total += block.layers * (self._elementwise_s(block, tokens) + self._all_reduce_s(tensor, tokens))
+            if isinstance(block, Grouped) and block.norm_across_heads:
+                total += block.layers * self._all_reduce_s(tensor, np.zeros_like(tokens))
         return total
 
     def routed_s(self, tokens: Floats) -> Floats:
@@ -155,7 +160,7 @@ class _Replica:
                     by_format[weights.format, weights.layers] += outputs * inputs * weights.padding
             for (format, layers), count in by_format.items():
                 kernel = operators.expert_kernel(self.profile, format.kernel)
-                kernel = structs.replace(kernel, flops_per_s=kernel.flops_per_s / self.overhead.linear_scale)
+                kernel = structs.replace(kernel, flops_per_s=kernel.flops_per_s / self._expert_scale)
                 sizes = {"weights": count, "weight_bytes": self._bytes(format), "hidden": self._routed_size(block)}
                 total += layers * operators.experts_s(kernel, rows=rows, used=used, **sizes)
             total += block.layers * self._exchange_s(block, tokens)
@@ -166,6 +171,8 @@ class _Replica:
         if weights.matrix.role != "head":
             # An engine's long prefills compute more slowly than a lone operator does, but its weights stream as fast.
             kernel = structs.replace(kernel, flops_per_s=kernel.flops_per_s / self.overhead.linear_scale)
+        if weights.matrix.role == "shared":  # on a stream beside the routed experts, which hides its launch
+            kernel = structs.replace(kernel, launch_s=0)
         return weights.layers * operators.matmul_s(
             kernel,
             rows=tokens,
@@ -219,4 +226,4 @@ class _Replica:
 
     def _link_s(self, links: dict[int, Link], gpus: int, moved_bytes: Floats) -> Floats:
         link = links[min((size for size in links if size >= gpus), default=max(links))]
-        return link.latency_s * self.overhead.collective_scale + moved_bytes / link.bytes_per_s
+        return link.latency_s * self.overhead.collective_scale + moved_bytes / link.bytes_per_s * self.overhead.link_scale

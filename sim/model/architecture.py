@@ -160,6 +160,7 @@ def _grouped(keys: Keys, kind: str, index: int) -> Grouped:
         value_size=value_size or head_size,
         gated=keys.attn_output_gate or keys.model_type.startswith(_GATED_ATTENTION),
         keys_are_values=keys.attention_k_eq_v and kind == "full",
+        norm_across_heads=keys.qk_norm_type == "per_layer",
         span_tokens=_span_tokens(keys, kind),
         chunked=kind == "chunked",
         indexer=_block_indexer(keys, index),

@@ -76,6 +76,7 @@ class Keys(Struct, kw_only=True):
     head_dim: SizeOrZero = 0
     v_head_dim: SizeOrZero = 0
     attn_output_gate: bool = False
+    qk_norm_type: str = ""
     attention_k_eq_v: bool = False
     global_head_dim: SizeOrZero = 0
     num_global_key_value_heads: SizeOrZero = 0

@@ -75,6 +75,7 @@ class Grouped(_Layers, frozen=True, kw_only=True, tag="grouped"):
     value_size: Size
     gated: bool = False
     keys_are_values: bool = False  # one projection gives both; the cache still holds each
+    norm_across_heads: bool = False  # of queries and keys, so the GPUs that split the heads must exchange sums
     span_tokens: SizeOrZero = 0
     chunked: bool = False
     indexer: Indexer | None = None
