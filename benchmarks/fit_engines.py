@@ -20,6 +20,7 @@ from sim.model.config import shape_of
 
 FOLDER = Path(__file__).resolve().parents[1] / "sim" / "latency"
 ENGINES = ("vllm", "sglang")
+PROMPT_TOKEN_S = 2.5e-6  # Hugging Face's tokenizers took 1.8 to 2.3 us a token on one EPYC core; the rest is parsing
 # Where each figure starts, and is loosely held.
 OF_BOTH = {
     "linear_scale": 1.2,
@@ -28,7 +29,6 @@ OF_BOTH = {
     "expert_skew": 0.5,
     "collective_scale": 1.0,
     "link_scale": 1.0,
-    "prompt_token_s": 3e-6,
     "handoff_s": 0.05,
 }
 OF_EACH = {"request_s": 0.011, "step_s": 3e-4, "sequence_s": 1e-5, "small_kernel_scale": 1.0, "eager_launch_s": 5e-5}
@@ -41,7 +41,10 @@ def overheads_at(moves: np.ndarray, digits: int = 17) -> Overheads:
     start = OF_BOTH | OF_EACH
     figures = [float(f"{start[name] * np.exp(move):.{digits}g}") for (_, name), move in zip(FREE, moves, strict=True)]
     return {
-        engine: Overhead(**{name: x for (owner, name), x in zip(FREE, figures, strict=True) if owner in (None, engine)})
+        engine: Overhead(
+            prompt_token_s=PROMPT_TOKEN_S,
+            **{name: figure for (owner, name), figure in zip(FREE, figures, strict=True) if owner in (None, engine)},
+        )
         for engine in ENGINES
     }
 
