@@ -1,17 +1,16 @@
-"""Caches and an engine once more, a page and a step at a time, to check the real ones against.
+"""Caches and a fleet once more, a page and a step at a time, to check the real ones against.
 
 A page is its whole prefix.
 """
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import replace
+
+from naive_schedulers import Request, Sglang, Vllm, leading
 
 
 def prefixes(ids):
     return [tuple(ids[:depth]) for depth in range(1, len(ids) + 1)]
-
-
-def leading(pages, holds):
-    return next((count for count, page in enumerate(pages) if not holds(page)), len(pages))
 
 
 def lru(requests, capacity):
@@ -54,103 +53,104 @@ def ttl(requests, times, life):
     return hits, held / max(times[-1] - times[0], 1), peak
 
 
-@dataclass(eq=False)
-class Request:
-    time: float
-    prompt: int
-    output: int
-    pages: list  # that it could share: of its prompt, then of its own output
-    generated: int = 0
-    computed: int = 0
-    allocated: int = 0
-    pinned: list = field(default_factory=list)
-    decoding: bool = False
-    read: int | None = None
-    first_token: float | None = None
-    end: float | None = None
+class Replica:
+    """Attention ranks that step together. `step_ns(tokens, prefills)` times one rank's part, even an idle one."""
 
-    @property
-    def known(self):
-        return self.prompt + self.generated
+    def __init__(self, engine, setup, role, ranks, step_ns):
+        first_share = 0.7 if ranks == 1 else 0.21
+        self.ranks = [Vllm(setup, role) if engine == "vllm" else Sglang(setup, role, first_share) for _ in range(ranks)]
+        self.most_in_flight, self.step_ns = 1 + setup.ahead, step_ns
+        self.in_flight = []  # the end of each step, and each rank's part
+        self.is_due = False
 
+    def next_time(self, now):
+        if self.in_flight:
+            return self.in_flight[0][0]
+        loads = [request.loaded_at for rank in self.ranks for request in rank.loading if request.loaded_at > now]
+        return now if self.is_due else min(loads, default=math.inf)
 
-def vllm(lines, page, capacity, batch_tokens, step_ns):
-    """Mooncake lines on one replica. `step_ns(tokens, prefills)` times a step."""
-    arrivals = []
-    for index, line in enumerate(lines):
-        prompt, output = line["input_length"], line["output_length"]
-        ids = line["hash_ids"][: prompt // page]
-        own = [("own", index)] * ((prompt + output - 1) // page - len(ids))
-        arrivals.append(Request(line["timestamp"] * 10**6, prompt, output, prefixes(ids + own)))
-    requests, waiting, running, cached, now = list(arrivals), [], [], [], 0  # cached: the next to be evicted last
+    def wake(self):
+        self.is_due |= not self.in_flight
 
-    def pages_for(tokens):
-        return -(-tokens // page)
+    def complete(self, now):
+        if self.in_flight and self.in_flight[0][0] == now:
+            for rank, step in zip(self.ranks, self.in_flight.pop(0)[1], strict=True):
+                rank.complete(step, now)
+            self.is_due = True
+        elif any(request.loaded_at == now for rank in self.ranks for request in rank.loading):
+            self.wake()
 
-    def in_use():
-        shared = {p for request in running for p in request.pinned}
-        return len(shared) + sum(request.allocated - len(request.pinned) for request in running)
-
-    def held(p):
-        return p in cached or any(p in request.pinned for request in running)
-
-    def pin(request, tokens):
-        request.pinned = request.pages[: max(tokens // page, len(request.pinned))]
-        cached[:] = [p for p in cached if p not in request.pinned]
-
-    def release(request):
-        pin(request, request.computed)
-        running.remove(request)
-        cached[:0] = [p for p in request.pinned if not held(p)]
-        request.pinned, request.allocated, request.decoding = [], 0, False
-
-    def evict():
-        del cached[capacity - in_use() :]
-
-    def prefill(request):
-        chunks[request] = min(request.known - request.computed, batch_tokens - sum(chunks.values()))
-        pin(request, request.computed + chunks[request])
-
-    while arrivals or waiting or running:
-        if not waiting and not running:
-            now = max(now, arrivals[0].time)
-        while arrivals and arrivals[0].time <= now:
-            waiting.append(arrivals.pop(0))
-
-        preempted = False
-        while in_use() + sum(pages_for(r.known) - r.allocated for r in running) > capacity:
-            waiting.insert(0, running[-1])
-            release(running[-1])
-            preempted = True
-        for request in running:
-            request.allocated = pages_for(request.known)
-        evict()
-        chunks = {request: 1 for request in running if request.decoding}
-        decodes = len(chunks)
-        for request in running:
-            if not request.decoding:
-                prefill(request)
-        while waiting and not preempted and sum(chunks.values()) < batch_tokens and len(running) < batch_tokens:
-            request = waiting[0]
-            hit = min(leading(request.pages, held), (request.known - 1) // page)
-            free_to_share = sum(p not in cached for p in request.pages[:hit])
-            if in_use() + pages_for(request.known) - free_to_share > capacity:
+    def schedule(self, now):
+        while self.is_due and len(self.in_flight) < self.most_in_flight:
+            steps = [rank.schedule(now) for rank in self.ranks]
+            if any(steps):
+                chunks = [[chunk for _, chunk, _ in step] for step in steps]
+                step_ns = max(self.step_ns(sum(max(chunk, 1) for chunk in own), any(own)) for own in chunks)
+                self.in_flight.append(((self.in_flight[-1][0] if self.in_flight else now) + step_ns, steps))
+            elif self.in_flight or not any(rank.preempted for rank in self.ranks):
                 break
-            running.append(waiting.pop(0))
-            request.computed, request.allocated = hit * page, pages_for(request.known)
-            request.read = hit * page if request.read is None else request.read
-            pin(request, request.computed)
-            evict()
-            prefill(request)
+        self.is_due = False
 
-        tokens = sum(chunks.values())
-        now += step_ns(tokens, tokens > decodes) if tokens else 0
-        for request in [request for request in running if chunks.get(request)]:
-            request.computed += chunks[request]
-            if request.computed == request.known:
-                request.generated, request.decoding = request.generated + 1, True
-                request.first_token = request.first_token or now
-                if request.generated == request.output:
-                    request.end = now
-                    release(request)
-    return [(request.read, request.first_token, request.end) for request in requests]
+    def notices(self):
+        for rank in self.ranks:
+            while rank.notices:
+                yield rank.notices.pop(0)
+
+
+def request_of(index, line, page, max_tokens):
+    prompt, output = line["prompt_tokens"], line["output_tokens"]
+    ids = line["hash_ids"][: prompt // page]
+    own = [("own", index)] * ((prompt + output - 1) // page - len(ids))
+    return Request(prompt, output, max(output, max_tokens), prefixes(ids + own))
+
+
+def fleet(lines, engine, setup, step_ns, *, ranks=1, max_tokens=0, concurrency=None, transfer_token_ns=None):
+    """Each request's read, and the times of its tokens.
+
+    One replica takes the requests on its ranks in turn. With `transfer_token_ns` it only prefills, and a replica of one
+    rank decodes.
+    """
+    requests = [request_of(index, line, setup.page, max_tokens) for index, line in enumerate(lines)]
+    times = [round((line["time"] - lines[0]["time"]) * 1000) * 10**6 for line in lines]
+    if transfer_token_ns:
+        entry = Replica(engine, replace(setup, accepted=1, drafts=0), "prefill", 1, step_ns)
+        decoder = Replica(engine, replace(setup, tiers=()), "decode", 1, step_ns)
+        sent = [replace(request, output=1, max_tokens=1, token_times=[]) for request in requests]
+    else:
+        entry = decoder = Replica(engine, setup, "both", ranks, step_ns)
+        sent = requests
+    replicas, transfers, link_free_at, next_up, now = dict.fromkeys([entry, decoder]), [], 0, 0, 0
+
+    def is_ready():
+        ended = sum(request.generated == request.output for request in requests)
+        return next_up < len(sent) and (next_up - ended < concurrency if concurrency else times[next_up] <= now)
+
+    while now < math.inf:
+        for replica in replicas:
+            replica.complete(now)
+        for prefilled in entry.notices() if transfer_token_ns else ():
+            request = requests[sent.index(prefilled)]
+            request.remote = True
+            decoder.ranks[0].waiting.append(request)
+            decoder.wake()
+        while transfers and transfers[0][0] == now:
+            request = transfers.pop(0)[1]
+            request.loaded_at = now
+            entry.ranks[0].release(sent[requests.index(request)])
+            entry.ranks[0].full = False
+            entry.wake()
+            decoder.wake()
+        while is_ready():
+            entry.ranks[next_up % len(entry.ranks)].waiting.append(sent[next_up])
+            entry.wake()
+            next_up += 1
+        for replica in replicas:
+            replica.schedule(now)
+        for request in decoder.notices():
+            if request.remote:
+                link_free_at = max(link_free_at, now) + (request.prompt - request.read) * transfer_token_ns
+                transfers.append((link_free_at, request))
+
+        arrivals = [now] if is_ready() else [] if concurrency else times[next_up : next_up + 1]
+        now = min([replica.next_time(now) for replica in replicas] + [time for time, _ in transfers[:1]] + arrivals)
+    return [(first.read, request.token_times) for first, request in zip(sent, requests, strict=True)]

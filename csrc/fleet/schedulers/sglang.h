@@ -139,6 +139,7 @@ private:
             chunked_ = &sequence;
         } else {
             set_aside_ += double(std::min(max_tokens(sequence), config_.reserved_tokens));
+            owed_ += cache_.demand_to_fill_windows(chunk, to_reserve(sequence));
         }
     }
 
@@ -165,7 +166,8 @@ private:
         const Demand demand = cache_.demand_to_admit(head, hit, chunk);
         // The demand counts the cached pages that it would lock, and rounds the prompt up to a page.
         const Tokens tokens = demand.main / config_.groups[0].page_bytes * config_.page_tokens;
-        return double(tokens + to_reserve(head) + config_.page_tokens) < spare_tokens() && cache_.fits(owed_ + demand);
+        return double(tokens + to_reserve(head) + config_.page_tokens) < spare_tokens() &&
+               cache_.fits(owed_ + demand + cache_.demand_to_fill_windows(chunk, to_reserve(head)));
     }
 
     // Now and then, marks the cached prefixes of the first waiting requests as just used, the head's last.
