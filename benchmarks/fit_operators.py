@@ -20,10 +20,17 @@ from sim.model.precision import Format
 
 DEEPSEEK = Latent(heads=128, kv_rank=512, q_rank=1536, head_size=128, rope_size=64, value_size=128)
 SPARSE_MODELS = {  # a layer, and the hidden size
-    "DeepseekV32ForCausalLM": (structs.replace(DEEPSEEK, indexer=Indexer(heads=64, size=128, chosen_tokens=2048)), 7168),
+    "DeepseekV32ForCausalLM": (
+        structs.replace(DEEPSEEK, indexer=Indexer(heads=64, size=128, chosen_tokens=2048)),
+        7168,
+    ),
     "GlmMoeDsaForCausalLM": (
         structs.replace(
-            DEEPSEEK, q_rank=2048, head_size=192, value_size=256, indexer=Indexer(heads=32, size=128, chosen_tokens=2048)
+            DEEPSEEK,
+            q_rank=2048,
+            head_size=192,
+            value_size=256,
+            indexer=Indexer(heads=32, size=128, chosen_tokens=2048),
         ),
         6144,
     ),

@@ -68,7 +68,11 @@ def plain_operators(name: str, tables: Tables) -> DeviceProfile:
     attention = np.concatenate([prefill, public.attention("attn_decode", gpu.table_name)])
     products, fp8_products = (public.matmul(gpu.table_name, dtype) for dtype in ("bf16", "fp8"))
     if not len(attention):
-        attention, products, fp8_products = tables.attention("bfloat16"), tables.matmul("bfloat16", 2), tables.matmul("fp8", 1)
+        attention, products, fp8_products = (
+            tables.attention("bfloat16"),
+            tables.matmul("bfloat16", 2),
+            tables.matmul("fp8", 1),
+        )
         prefill = attention[attention["new"] > 1]
 
     def fit_attention(points: fitting.Points):
@@ -162,9 +166,9 @@ def fit_profile(name: str, wheel: Path) -> DeviceProfile:
         if fitted := fitter(tables, profile):
             other_attention |= fitted[0]
             errors[f"{kind} attention"] = fitted[1]
+    print(name, errors, flush=True)
     return structs.replace(
         profile,
-        errors=errors,
         experts=experts,
         other_attention=other_attention,
         all_reduce=all_reduce(name, tables),
@@ -182,6 +186,4 @@ def _held_out_error(points, fitter, predict) -> float:
 
 if __name__ == "__main__":
     for name in sys.argv[2:] or GPUS:
-        profile = fit_profile(name, Path(sys.argv[1]))
-        write_profile(profile, FOLDER / f"{name}.json")
-        print(name, profile.errors, flush=True)
+        write_profile(fit_profile(name, Path(sys.argv[1])), FOLDER / f"{name}.json")

@@ -7,7 +7,8 @@ import pytest
 from msgspec import structs
 from sim_kernels.backends.cpp import Cpp
 from support import ROOT, command, jsonl, native, run
-from test_step_model import CONFIG, LLAMA
+from test_models import CONFIG
+from test_step_model import LLAMA
 
 import sim
 from sim.latency import fitting
@@ -109,6 +110,6 @@ def test_a_bad_table(tmp_path, rows, message):
 def test_a_version_1_profile_opens_and_a_later_one_says_to_upgrade(tmp_path):
     stored = ROOT / "tests" / "stored" / "profile-v1.json"
     assert load_profile(str(stored)).overhead == Overhead(0.011, 0.0001682, 0.00001109, 1.199, 1.0)
-    (tmp_path / "p.json").write_text(stored.read_text().replace('"version": 1', '"version": 2'))
+    (tmp_path / "p.json").write_text(stored.read_text().replace('"version": 1', '"version": 3'))
     with pytest.raises(sim.InputError, match="later release"):
         load_profile(str(tmp_path / "p.json"))

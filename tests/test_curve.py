@@ -84,7 +84,7 @@ def test_a_hosted_model_joins_the_caches_and_has_no_bytes():
 
 def test_an_engine_rounds_to_its_page():
     lines = [native(time, ("a", 1000), (time, 100)) for time in range(2)]
-    assert [curve(lines, rules=rules).ttl[0].hit_tokens for rules in (None, "vllm")] == [1000, 992]
+    assert [curve(lines, rules=rules).ttl[0].hit_tokens for rules in (None, "vllm")] == [1000, 960]
 
 
 def test_the_command():

@@ -26,10 +26,9 @@ class Work(NamedTuple):
 
     def timed_by(self, kernel: Attention, count: float = 1, queries: int = 1) -> _core.AttentionLayers:
         """`count` such layers, where each decode has `queries` tokens."""
-        figures = self._asdict() | {"decode_flops_per_pair": self.decode_flops_per_pair * queries}
-        figures["kernel"] = _core.AttentionKernel(
-            **structs.asdict(kernel) | {"decode_flops_per_s": kernel.decode_flops_per_s or kernel.flops_per_s}
-        )
+        rates = structs.asdict(kernel) | {"decode_flops_per_s": kernel.decode_flops_per_s or kernel.flops_per_s}
+        figures = self._replace(decode_flops_per_pair=self.decode_flops_per_pair * queries)._asdict()
+        figures["kernel"] = _core.AttentionKernel(**rates)
         return _core.AttentionLayers(count=count, **figures)
 
 

@@ -172,7 +172,7 @@ def prompt_times(profile: DeviceProfile, points: Points, shape: Shape, gpus: int
     """Time to first token on an idle engine."""
     steps = step_model(shape, structs.replace(profile, engines={}), Parallel(gpus))
     outside_s = profile.overhead.request_s + profile.overhead.prompt_token_s * (points["cached"] + points["new"])
-    return outside_s + steps.seconds(points["cached"], points["new"], 1)
+    return np.asarray(outside_s + steps.seconds(points["cached"], points["new"], 1))
 
 
 def correct(profile: DeviceProfile, points: Points, shape: Shape, gpus: int = 1) -> DeviceProfile:

@@ -53,9 +53,9 @@ def score_of(shape: Shape, profile: DeviceProfile, engine: str, disaggregated: b
 def describe_timing(shape: Shape, profile: DeviceProfile, engine: str = "vllm", disaggregated: bool = False) -> str:
     """The profile, where it is from, and how far off it has been on models like this one, for use in a sentence."""
     if not (profile.generation and profile.name in device_names() and profile == load_profile(profile.name)):
-        if profile.model is None or profile.model.family == shape.family:
+        if shape.family == (profile.model.family if profile.model else "dense"):
             return describe(profile)
-        return f"{profile.name} ({profile.source}; made for {profile.model.name}, never scored on {_FAMILIES[shape.family]})"
+        return f"{profile.name} ({profile.source}; never scored on {_FAMILIES[shape.family]})"
     kind = f"{_FAMILIES[shape.family]} on {profile.generation} GPUs under {_ENGINES.get(engine, engine)}"
     kind += " with a prefill pool" if disaggregated else ""
     score = score_of(shape, profile, engine, disaggregated)

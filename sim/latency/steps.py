@@ -226,4 +226,6 @@ class _Replica:
 
     def _link_s(self, links: dict[int, Link], gpus: int, moved_bytes: Floats) -> Floats:
         link = links[min((size for size in links if size >= gpus), default=max(links))]
-        return link.latency_s * self.overhead.collective_scale + moved_bytes / link.bytes_per_s * self.overhead.link_scale
+        return (
+            link.latency_s * self.overhead.collective_scale + moved_bytes / link.bytes_per_s * self.overhead.link_scale
+        )

@@ -156,7 +156,7 @@ def _grouped(keys: Keys, kind: str, index: int) -> Grouped:
     return Grouped(
         heads=heads,
         kv_heads=kv_heads,
-        head_size=typed(head_size, Size, "head_dim"),  # type: ignore[arg-type]
+        head_size=typed(head_size, Size, "head_dim"),
         value_size=value_size or head_size,
         gated=keys.attn_output_gate or keys.model_type.startswith(_GATED_ATTENTION),
         keys_are_values=keys.attention_k_eq_v and kind == "full",
@@ -308,7 +308,7 @@ def vision_weights(keys: Keys) -> float:
 
     def size(*names: str) -> int:
         name = next((name for name in names if keys.vision_config.get(name)), None)
-        return typed(keys.vision_config[name], Size, f"vision_config.{name}") if name else 0  # type: ignore[arg-type]
+        return typed(keys.vision_config[name], Size, f"vision_config.{name}") if name else 0
 
     hidden = size("vt_hidden_size", "embed_dim", "hidden_size", "width")
     width = size("vt_intermediate_size", "intermediate_size") or 4 * hidden

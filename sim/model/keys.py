@@ -183,9 +183,13 @@ _TOPICS = {
     "recurrent": re.compile(r"mamba|ssm|recurren|linear_(att|conv)|lightning|conv_|_conv|state_size|hybrid|lru_|rwkv"),
     "sparse": re.compile(r"^index|indexer|sparse_att|compress"),
     "latent": re.compile(r"lora_rank"),
-    "": re.compile(r"kv_(source|shar|reuse)|engram|ngram|per_layer_input|cross_att|is_encoder_decoder|^use_cla|loops?$"),
+    "": re.compile(
+        r"kv_(source|shar|reuse)|engram|ngram|per_layer_input|cross_att|is_encoder_decoder|^use_cla|loops?$"
+    ),
 }
-_ABOUT_SIZES = re.compile(r"att(n|ention)|layer|head|kv|window|block|rank|dim|size|width|mlp|ffn|shar|query|embed|^num_")
+_ABOUT_SIZES = re.compile(
+    r"att(n|ention)|layer|head|kv|window|block|rank|dim|size|width|mlp|ffn|shar|query|embed|^num_"
+)
 
 
 def read_keys(values: dict[str, Any]) -> Keys:

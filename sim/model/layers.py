@@ -260,7 +260,10 @@ class Experts(_Layers, frozen=True, kw_only=True, tag="experts"):
 
 def _feed_forward(role: Role, hidden: int, width: float, gated: bool) -> list[Matrix]:
     """The gate and up projections as one, then the down projection."""
-    return [Matrix(role, outputs=width * (2 if gated else 1), inputs=hidden), Matrix(role, outputs=hidden, inputs=width)]
+    return [
+        Matrix(role, outputs=width * (2 if gated else 1), inputs=hidden),
+        Matrix(role, outputs=hidden, inputs=width),
+    ]
 
 
 Mixer = Grouped | Latent | Compressed | Recurrent  # mixes tokens

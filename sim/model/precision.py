@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-# A format's name chooses its kernels. `int4` stands for any narrow weights that are widened to 16 bits to be multiplied.
+# The kernels that multiply a format. `int4` stands for any narrow weights that are widened to 16 bits first.
 FormatName = Literal["bf16", "fp8", "fp8_block", "nvfp4", "mxfp4", "int4"]
 
 

@@ -34,7 +34,7 @@ class Weights(NamedTuple):
     padding: float = 1  # what an engine loads, over what the checkpoint has
 
     @property
-    def count(self) -> float:
+    def total(self) -> float:
         return self.layers * self.copies * self.matrix.outputs * self.matrix.inputs
 
 
@@ -106,11 +106,11 @@ class Shape(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknow
     @property
     def parameters(self) -> float:
         """Without norms, biases and layers that only draft tokens."""
-        return sum(weights.count for weights in self.weights()) + self._other_weights
+        return sum(weights.total for weights in self.weights()) + self._other_weights
 
     def weight_bytes(self, parallel: Parallel = ONE_GPU) -> float:
         """On each GPU, as an engine loads them."""
-        matrix_bytes = sum(part.count * part.padding * part.format.bytes for part in self.weights(parallel))
+        matrix_bytes = sum(part.total * part.padding * part.format.bytes for part in self.weights(parallel))
         return matrix_bytes + self._other_weights * BF16.bytes / parallel.tensor
 
     @property
@@ -123,7 +123,7 @@ class Shape(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknow
         counts: Counter[str] = Counter()
         for weights in self.weights():
             if weights.matrix.role in QUANTIZED_ROLES:
-                counts[weights.format.label] += round(weights.count)
+                counts[weights.format.label] += round(weights.total)
         return " and ".join(label for label, count in counts.most_common() if count >= counts.total() / 1000)
 
     def kv_bytes_per_token(self, tensor: int = 1, element_bytes: int = 2) -> int:

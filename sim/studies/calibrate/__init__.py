@@ -16,7 +16,15 @@ from sim.columns import Floats
 from sim.errors import InputError
 from sim.latency import fitting, measuring
 from sim.latency.fitting import Points
-from sim.latency.profile import Coverage, DeviceProfile, HostedProfile, Profile, device_names, gpu_named_in, load_profile
+from sim.latency.profile import (
+    Coverage,
+    DeviceProfile,
+    HostedProfile,
+    Profile,
+    device_names,
+    gpu_named_in,
+    load_profile,
+)
 from sim.model.config import find_shape, shape_of
 from sim.model.layers import Grouped
 from sim.model.shape import Shape
@@ -116,7 +124,7 @@ def calibrate_from(
         base = structs.replace(base, model=shape_of(model))
     fitter, predict = _fitter_and_predictor(base, tensor_parallel)
 
-    errors = {what: error for what, error in base.errors.items() if not what.startswith("whole prompts")}
+    errors = {what: error for what, error in base.errors.items() if what in ("attention", "matrix products")}
     assumptions = []
     if len(points) > 1:
         series = _series(points, ("cached", "new"), fitter, predict)
