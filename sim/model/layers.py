@@ -75,6 +75,7 @@ class Grouped(_Layers, frozen=True, kw_only=True, tag="grouped"):
     value_size: Size
     gated: bool = False
     keys_are_values: bool = False  # one projection gives both; the cache still holds each
+    norm_across_heads: bool = False  # of queries and keys, so the GPUs that split the heads must exchange sums
     span_tokens: SizeOrZero = 0
     chunked: bool = False
     indexer: Indexer | None = None
@@ -259,7 +260,10 @@ class Experts(_Layers, frozen=True, kw_only=True, tag="experts"):
 
 def _feed_forward(role: Role, hidden: int, width: float, gated: bool) -> list[Matrix]:
     """The gate and up projections as one, then the down projection."""
-    return [Matrix(role, outputs=width * (2 if gated else 1), inputs=hidden), Matrix(role, outputs=hidden, inputs=width)]
+    return [
+        Matrix(role, outputs=width * (2 if gated else 1), inputs=hidden),
+        Matrix(role, outputs=hidden, inputs=width),
+    ]
 
 
 Mixer = Grouped | Latent | Compressed | Recurrent  # mixes tokens
