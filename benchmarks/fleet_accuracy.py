@@ -1,10 +1,16 @@
-"""Scores the fleet against real vLLM runs, a real llm-d fleet, and aisimulate. See docs/accuracy.md."""
+"""Scores the fleet against published runs of real engines, and beside aisimulate. See docs/fleet-runs.md.
+
+usage: fleet_accuracy.py [vllm] [capacity] [routing] [offload] [gpustack] [aisimulate]     (default: all)
+"""
 
 import itertools
 import json
+import sys
 import tempfile
 from pathlib import Path
 
+import gpustack_runs
+import llm_d_runs
 import numpy as np
 import public_latency as public
 from inputs import MOONCAKE
@@ -107,11 +113,14 @@ AISIMULATE = {
 }
 
 
-def main(folder: Path) -> None:
+def show_vllm(folder: Path) -> None:
     for name in VLLM_RUNS:
         ttft_error, total_error = vllm_run(name, folder)
         print(f"{name}: mean TTFT {ttft_error:+.1%}, end to end {total_error:+.1%}")
-    print("\nrequests a second", *(rate for rate, _ in STAGES[1:]), sep=" | ")
+
+
+def show_capacity(folder: Path) -> None:
+    print("requests a second", *(rate for rate, _ in STAGES[1:]), sep=" | ")
     for router, p90s in llm_d(folder).items():
         name = f"{LLM_D_ROUTERS[router]}-scheduling"
         rows = [
@@ -120,12 +129,27 @@ def main(folder: Path) -> None:
         ]
         print(f"{router}, simulated", *(f"{p90:.3g}" for p90 in p90s), sep=" | ")
         print(f"{router}, measured", *(f"{float(row['ttft_p90_s']):.3g}" for (row,) in rows), sep=" | ")
-    print()
+
+
+def show_aisimulate(folder: Path) -> None:
     for settings, theirs in AISIMULATE.items():
         ours = mooncake(*settings)
         print(*settings, f"hit rate {ours.hit_rate:.2%}, median TTFT {ours.ttft_s.p50:.3f} s; aisimulate {theirs}")
 
 
+PARTS = {
+    "vllm": show_vllm,
+    "capacity": show_capacity,
+    "routing": lambda folder: llm_d_runs.show(llm_d_runs.routing(folder)),
+    "offload": lambda folder: llm_d_runs.show(llm_d_runs.offload(folder)),
+    "gpustack": lambda folder: gpustack_runs.show(gpustack_runs.runs(folder)),
+    "aisimulate": show_aisimulate,
+}
+
 if __name__ == "__main__":
+    if not set(sys.argv[1:]) <= set(PARTS):
+        sys.exit(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        for part in sys.argv[1:] or PARTS:
+            print(f"\n# {part}")
+            PARTS[part](Path(scratch))

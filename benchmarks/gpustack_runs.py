@@ -121,7 +121,7 @@ def show(found: list[Run]) -> None:
     for run in found:
         by_deployment[run.deployment].append(run.errors)
         by_kind[run.kind].append(run.errors)
-    print("\nGPUStack", "answered", *FIGURES, sep=" | ")
+    print("deployment", "answered", *FIGURES, sep=" | ")
     for groups, spelled in ((by_deployment, "+.0%"), (by_kind | {"all": [run.errors for run in found]}, ".0%")):
         for name, errors in groups.items():
             answered = np.array([error for error in errors if error]).reshape(-1, len(FIGURES))

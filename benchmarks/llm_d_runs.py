@@ -124,14 +124,13 @@ def offload(folder: Path) -> Iterator[Score]:
         yield score(f"{model}, {engine}, {host_gib} GiB", rows, stages, columns)
 
 
-def show(found: Score) -> None:
-    print(f"\n{found.name}; requests a second", *(f"{rate:g}" for rate in found.rates), sep=" | ")
-    for figure in found.measured:
-        error = f"median error {np.median(abs(found.errors(figure))):.0%}"
-        print(
-            f"{figure}, simulated",
-            *(f"{float(f'{value:.3g}'):g}" for value in found.simulated[figure]),
-            error,
-            sep=" | ",
-        )
-        print(f"{figure}, measured", *(f"{float(f'{value:.3g}'):g}" for value in found.measured[figure]), sep=" | ")
+def show(scores: Iterator[Score]) -> None:
+    def rounded(values: list[float]) -> list[str]:
+        return [f"{float(f'{value:.3g}'):g}" for value in values]
+
+    for found in scores:
+        print(f"{found.name}; requests a second", *rounded(found.rates), sep=" | ")
+        for figure, measured in found.measured.items():
+            error = f"median error {np.median(abs(found.errors(figure))):.0%}"
+            print(f"  {figure}, simulated", *rounded(found.simulated[figure]), error, sep=" | ")
+            print(f"  {figure}, measured", *rounded(measured), sep=" | ")

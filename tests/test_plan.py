@@ -3,16 +3,21 @@
 import json
 import os
 from itertools import product
+from math import ceil, inf
 
+import numpy as np
 import pytest
 from support import command, jsonl, native
 
 import sim
 from sim.executor import executor
 from sim.progress import silent
+from sim.studies.plan.targets import Target
 
 LINES = [native(n / 8, (n % 5, 9000), (f"q{n}", 6000), output_tokens=20) for n in range(120)]
 MODEL = "llama-3.1-8b"
+PLAIN = ["latency.prefill_tokens_per_s=10000", "latency.output_tokens_per_s=50"]
+ONE_KIND = ["fleet.tensor_parallel=1", "fleet.router=round_robin", "fleet.dram_gib=0"]
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +64,7 @@ def test_headroom_and_sensitivity_are_replays(path):
     )
     assert holds.ttft_s.p90 <= 1 < breaks.ttft_s.p90
     (slower,) = found.sensitivity
-    assert slower.set == ["fleet.slowdown=1.15"]
+    assert slower.same_fleet.changes["slowdown"] >= 1.15
     assert slower.same_fleet.ttft_s == replayed(path, found.best.set + slower.set).ttft_s != found.best.ttft_s
 
 
@@ -69,8 +74,78 @@ def test_settings_and_prices_bind_the_search(path):
     assert found.best.changes["gpu"] == "h200"
 
 
-def test_an_inter_token_target_takes_a_larger_fleet(path):
-    assert plan(path, inter_token="p90=10ms").best.cost_per_hour > plan(path).best.cost_per_hour
+def test_a_tpot_target_takes_a_larger_fleet(path):
+    best = plan(path, tpot="p90=10ms").best
+    assert best.cost_per_hour > plan(path).best.cost_per_hour
+    assert best.achieved_s[1] == best.tpot_s.p90 == replayed(path, best.set).tpot_s.p90
+
+
+def test_a_stall_breaks_an_inter_token_target_and_hides_in_a_mean(tmp_path):
+    """A prefill of a second lands in the middle of a reply of 20 seconds, unless it has a replica of its own."""
+    lines = [native(0, ("talk", 100), output_tokens=1000), native(10, ("read", 10_000), output_tokens=1)]
+    (path := tmp_path / "stall.jsonl").write_text(jsonl(lines))
+    settings = [*PLAIN, "fleet.batch_tokens=16k", *ONE_KIND]
+    by_mean = plan(path, *settings, ttft="p100=2s", tpot="p100=25ms").best
+    by_gaps = plan(path, *settings, ttft="p100=2s", inter_token="p100=25ms").best
+    assert (by_mean.gpus, by_gaps.gpus) == (1, 2)
+    assert by_mean.achieved_s[1] == pytest.approx(0.0211, rel=0.01)
+    assert by_gaps.achieved_s[1] == pytest.approx(0.0201, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "refused", "seconds"),
+    [
+        ("p90=1", 0, 0.01),
+        ("p91=1", 0, 1),
+        ("mean=1", 0, 0.109),
+        ("p50=1", 100, 1),
+        ("p51=1", 100, inf),
+        ("mean=1", 1, inf),
+    ],
+)
+def test_gaps_that_never_came_count_as_endless(text, refused, seconds):
+    target = Target.parse("inter_token", text + "s", "--itl")
+    assert target.statistic_of_gaps(np.array([0.01, 1]), np.array([90, 10]), refused) == pytest.approx(seconds)
+
+
+@pytest.fixture(scope="module")
+def light(tmp_path_factory):
+    lines = [native(n / 2, (n, 2000), output_tokens=20) for n in range(12)]
+    (path := tmp_path_factory.mktemp("plan") / "light.jsonl").write_text(jsonl(lines))
+    return path
+
+
+def test_a_model_too_large_for_a_node_spans_two(light):
+    found = plan(light, "fleet.router=round_robin", "fleet.dram_gib=0", model="deepseek-v3", ttft="p90=2s")
+    assert found.best.gpus == 16
+    assert found.best.weights_gib == pytest.approx(671e9 / 2**30 / 16, rel=0.4)
+    assert "fp8" in found.best.precision.lower()
+    assert f"{found.best.kv_tokens:,} KV tokens" in " ".join(found.assumptions)
+    assert {candidate.changes.get("data_parallel", 1) for candidate in found.candidates} > {1}
+
+
+def test_a_prefill_pool_and_an_ssd_are_kept_and_paid_for(light):
+    settings = ["fleet.prefill.replicas=3", "fleet.prefill.tensor_parallel=2", "fleet.ssd_gib=1000", *ONE_KIND]
+    settings += ["gpu_prices.h100=2", "fleet.ssd_price=0.001"]
+    found = plan(light, *settings, max_gpus=8)
+    assert (found.best.gpus, found.best.cost_per_hour) == (7, 7 * 2 + 3 * 1000 * 0.001)
+    assert max(candidate.gpus for candidate in found.candidates) == 8
+    assert replayed(light, settings + found.best.set).ttft_s == found.best.ttft_s
+    assert "beside 6 that prefill" in plan(light, *settings, max_gpus=6).why_not
+
+
+def test_parallel_sizes_that_are_set_are_kept_and_counted(light):
+    sizes = ["fleet.data_parallel=2", "fleet.expert_parallel=4", "fleet.dram_gib=0"]
+    found = plan(light, *sizes, "fleet.router=random", model="qwen3-30b-a3b", max_gpus=8)
+    assert (found.best.gpus, found.best.changes["tensor_parallel"]) == (4, 2)
+    assert max(candidate.gpus for candidate in found.candidates) == 8
+
+
+def test_the_headroom_of_a_closed_loop_is_in_clients(light):
+    found = plan(light, "fleet.concurrency=4", *PLAIN, *ONE_KIND)
+    scale, candidate = found.headroom.tried[-1]
+    assert candidate.changes["concurrency"] == ceil(4 * scale)
+    assert not candidate.meets
 
 
 @pytest.mark.parametrize(
@@ -79,7 +154,8 @@ def test_an_inter_token_target_takes_a_larger_fleet(path):
         ([], {"ttft": "p99=20ms"}, "even on an idle"),
         (["fleet.context_tokens=8k"], {}, "120 cannot fit the context"),
         ([], {"max_gpus": 1}, "up to 1 GPUs"),
-        ([], {"model": "deepseek-v3", "gpus": ["l40s"]}, "no room for a KV cache"),
+        ([], {"model": "deepseek-v3", "max_gpus": 8}, "takes 16 x h100, and the limit is 8 GPUs"),
+        (["fleet.tensor_parallel=8"], {"model": "deepseek-v3", "gpus": ["l40s"]}, "no room for a KV cache"),
     ],
 )
 def test_when_no_fleet_can_it_says_why(path, settings, options, why):

@@ -75,8 +75,8 @@ def test_the_cache_aware_router_gives_up_a_hit_to_avoid_a_backlog(arrival, ahead
 def test_the_cache_aware_router_comes_back_to_host_memory():
     # The GPU holds one prompt, so "c" leaves "a" only in the host memory of replica 0, and it is replica 1's turn.
     lines = [native(20 * n, (name, 1600), (n, 16)) for n, name in enumerate("abca")]
-    assert chosen(lines, "cache_aware", kv_tokens=1616) == [0, 1, 0, 1]
-    assert chosen(lines, "cache_aware", kv_tokens=1616, dram_gib=1) == [0, 1, 0, 0]
+    assert chosen(lines, "cache_aware", kv_tokens=1664) == [0, 1, 0, 1]
+    assert chosen(lines, "cache_aware", kv_tokens=1664, dram_gib=1) == [0, 1, 0, 0]
 
 
 @pytest.mark.parametrize(

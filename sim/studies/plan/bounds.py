@@ -30,12 +30,13 @@ def idle_bound(problem: Problem, kind: Changes) -> IdleBound:
 
     cached = np.minimum(_reusable_tokens(traffic)[sent], prompt - 1)
     prefill_s = hardware.steps(hardware.entry).seconds(cached, prompt - cached, 1)
+    ttft_s = hardware.request_s(prompt) + prefill_s
     prompt, output, decoding = prompt[output > 1], output[output > 1], hardware.steps()
     accepted = hardware.main.acceptance_length
 
     def best_s(target: Target) -> float:
         if target.metric == "ttft":
-            return target.statistic(prefill_s + hardware.request_s, int(refused.sum()))
+            return target.statistic(ttft_s, int(refused.sum()))
         if target.metric == "tpot":
             return target.statistic(decoding.seconds(prompt + output / 2 - 1, 1, 1) / accepted, int(refused.sum()))
         # No gap is shorter than a request's first.
