@@ -1,6 +1,6 @@
 """Scores the fleet against published runs of real engines, and beside aisimulate. See docs/fleet-runs.md.
 
-usage: fleet_accuracy.py [vllm] [capacity] [routing] [offload] [gpustack] [aisimulate]     (default: all)
+usage: fleet_accuracy.py [vllm] [capacity] [routing] [offload] [gpustack] [aisimulate] [routers]     (default: all)
 """
 
 import itertools
@@ -13,12 +13,14 @@ import gpustack_runs
 import llm_d_runs
 import numpy as np
 import public_latency as public
+from harness import DATA
 from inputs import MOONCAKE
 from latency_accuracy import rtx_4090
 from msgspec import structs
 from scipy.optimize import least_squares
 
 import sim
+from sim.fleet.routers import ROUTERS
 from sim.latency.profile import load_profile, write_profile
 
 VLLM_RUNS = {
@@ -137,6 +139,17 @@ def show_aisimulate(folder: Path) -> None:
         print(*settings, f"hit rate {ours.hit_rate:.2%}, median TTFT {ours.ttft_s.p50:.3f} s; aisimulate {theirs}")
 
 
+def show_routers(folder: Path) -> None:
+    print("router | Mooncake on 8 replicas: hit rate | p90 TTFT | agent traces on 4: hit rate | p90 TTFT")
+    for router in ROUTERS:
+        cells = []
+        for trace, replicas in ((MOONCAKE, 8), (DATA / "agent-traces", 4)):
+            settings = [f"fleet.replicas={replicas}", f"fleet.router={router}"]
+            found = sim.run(trace, sim.Scenario.load(set=settings, model="llama-3.1-8b")).summary
+            cells += [f"{found.hit_rate:.1%}", f"{found.ttft_s.p90:.2f} s"]
+        print(f"`{router}`", *cells, sep=" | ")
+
+
 PARTS = {
     "vllm": show_vllm,
     "capacity": show_capacity,
@@ -144,6 +157,7 @@ PARTS = {
     "offload": lambda folder: llm_d_runs.show(llm_d_runs.offload(folder)),
     "gpustack": lambda folder: gpustack_runs.show(gpustack_runs.runs(folder)),
     "aisimulate": show_aisimulate,
+    "routers": show_routers,
 }
 
 if __name__ == "__main__":

@@ -164,7 +164,7 @@ class Gateway:
         least, most = min(loads), max(loads)
         is_imbalanced = most - least > config.balance_abs_threshold and most > least * config.balance_rel_threshold
         if is_imbalanced or len(matched) * request.id_tokens / request.tokens <= config.cache_threshold:
-            return {loads.index(least)}
+            return {replica for replica, load in enumerate(loads) if load == least}
         first, tenants = self.made_for[matched[-1]], self.tenants(matched[-1])
         return {first} if first in tenants else tenants
 

@@ -163,7 +163,8 @@ def test_llm_d_waits_behind_a_prefill_only_for_four_fifths_of_a_prompt(own_token
 
 def test_the_gateway_keeps_a_shared_head_on_one_replica_until_it_is_65_requests_ahead():
     lines = [native(0, ("head", 128), (n, 64)) for n in range(67)]
-    assert chosen(lines, "sglang_gateway") == [0] * 65 + [1, 0]
+    first, *later = chosen(lines, "sglang_gateway")
+    assert later == [first] * 64 + [1 - first, first]
 
 
 def test_the_indexes_refuse_what_is_not_theirs():

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from sim import _core
-from sim.fleet.routers.router import Replicas, defaults, prompt_blocks
+from sim.fleet.routers.router import RandomTies, Replicas, defaults, prompt_blocks
 from sim.fleet.traffic import Traffic
 from sim.units import NANOS
 
@@ -32,6 +32,7 @@ class CacheAware:
         self._owners = _core.BlockOwners(prompts)
         self._eviction_interval_ns = round(self._config.eviction_interval_s * NANOS)
         self._eviction_period = 0
+        self._ties = RandomTies()
 
     def __call__(self, request: int, now_ns: int) -> int:
         self._evict(now_ns)
@@ -43,7 +44,7 @@ class CacheAware:
             owner = self._owners.owner(request, depth)
             replica = owner if matches[owner] == depth else matches.index(depth)
         else:
-            replica = loads.index(min(loads))
+            replica = self._ties.cheapest(loads)
         self._owners.claim(request, depth, replica)
         self._sent.add(request, replica)
         return replica
