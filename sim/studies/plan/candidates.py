@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 
+from sim.errors import InputError
 from sim.figures import Seconds
 from sim.fleet.hardware import Hardware
 from sim.fleet.memory import GIB
@@ -69,10 +70,14 @@ class Problem:
     def is_within_targets(self, achieved_s: list[float]) -> bool:
         return all(seconds <= target.seconds for seconds, target in zip(achieved_s, self.targets, strict=True))
 
-    def cost_per_hour(self, changes: Changes, replicas: int) -> float:
-        cost = self.hardware(changes | {"replicas": replicas}).cost_per_hour
-        assert cost is not None, "a plan takes only GPUs with a price"
-        return cost
+    def costs_per_hour(self, changes: Changes) -> tuple[float, float]:
+        """Of any prefill pool, and of each replica beside it."""
+        hardware = self.hardware(changes | {"replicas": 1})
+        total, gpu_price = hardware.cost_per_hour, hardware.gpu_price
+        if total is None or gpu_price is None:
+            raise InputError(hardware.describe_price())
+        each = hardware.main.gpus * gpu_price if hardware.is_disaggregated else total
+        return total - each, each
 
     def most_replicas(self, changes: Changes, max_gpus: int) -> int:
         """As many as fit in so many GPUs, beside any prefill pool."""

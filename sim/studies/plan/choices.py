@@ -46,7 +46,7 @@ def _spreads(problem: Problem, profile: DeviceProfile) -> list[Parallel]:
         return [Parallel(settings.tensor_parallel, data, expert)]
     sizes = profile.tensor_parallel_sizes
     spreads = [Parallel(size, data, expert) for size in sizes if shape.splits_over(size) and size * data % expert == 0]
-    if shape.experts and data == expert == 1:
+    if shape.experts and data == expert == 1 and settings.policy != "optimal":  # which serves one rank only
         # Data-parallel attention keeps one copy of the KV and needs no all-reduce, but each GPU has all its weights.
         spreads += [
             Parallel(tensor, size // tensor, size)

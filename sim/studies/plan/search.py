@@ -15,7 +15,7 @@ def search(problem: Problem, bounds: list[IdleBound], max_gpus: int, map_tasks: 
     rounds = _Rounds(problem, max_gpus, map_tasks)
     able = [bound for bound in bounds if problem.is_within_targets(bound.achieved_s)]
     # The kinds with the least work for their price set the bar for the rest.
-    able.sort(key=lambda bound: bound.busy_replicas * problem.cost_per_hour(bound.kind, 1))
+    able.sort(key=lambda bound: bound.busy_replicas * problem.costs_per_hour(bound.kind)[1])
 
     for group in (able[:_SIZED_FIRST], able[_SIZED_FIRST:]):
         searches = [
@@ -81,12 +81,11 @@ class _Rounds:
 
     def _most_replicas(self, changes: Changes) -> int:
         """As many as the limit on GPUs allows, and as cost no more than the best so far."""
-        problem, best = self._problem, cheapest(self.tried)
-        allowed, first = problem.most_replicas(changes, self._max_gpus), problem.cost_per_hour(changes, 1)
-        each_further = problem.cost_per_hour(changes, 2) - first  # the first bears any prefill pool
-        if best is None or each_further == 0:
+        allowed, best = self._problem.most_replicas(changes, self._max_gpus), cheapest(self.tried)
+        of_prefill_pool, of_each = self._problem.costs_per_hour(changes)
+        if best is None or of_each == 0:
             return allowed
-        return min(allowed, max(1 + math.floor((best.cost_per_hour - first) / each_further + 1e-9), 0))
+        return min(allowed, max(math.floor((best.cost_per_hour - of_prefill_pool) / of_each + 1e-9), 0))
 
 
 def _replicas_for(bound: IdleBound, margin: int) -> int:
