@@ -100,6 +100,7 @@ def deployments(problem: Problem, kind: Changes) -> list[Changes]:
 
 def _host_memories(problem: Problem, kind: Changes) -> list[Changes]:
     settings = problem.scenario.fleet
+    sizes_gib: list[float]
     if settings.dram_gib is None:
         sizes_gib = [0, *(gib * problem.hardware(kind).entry.parallel.gpus for gib in _HOST_GIB_PER_GPU)]
     else:
