@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from fleets import PLAIN, on_fleet
 from msgspec import structs
 from support import ROOT, assumed, native, run
-from test_fleet import PLAIN, on_fleet
 from test_step_model import FREE, device
 
 import sim
@@ -22,6 +22,7 @@ AN_HOUR = [native(0, ("a", 1000)), native(3599, ("b", 1000))]  # the last takes 
         ({"replicas": 3, "tensor_parallel": 4, "dram_gib": 100}, 24 + 3 * 0.4),
         ({"replicas": 3, "dram_gib": 100, "dram_shared": True}, 6 + 3 * 0.4),
         ({"replicas": 3, "dram_gib": 100, "dram_price": 0.05}, 6 + 3 * 5),
+        ({"replicas": 2, "data_parallel": 4, "ssd_gib": 1000}, 16 + 2 * 0.1),
     ],
 )
 def test_an_hour_costs_every_gpu_and_each_replicas_host_memory(fleet, dollars):
@@ -68,7 +69,7 @@ def worked():
         native(10, head, ("b", 408), output_tokens=33),  # misses on replica 1: 2.008 s, and 32 steps of 11 ms
         native(20, head, ("c", 100), output_tokens=0),  # hits on replica 0: 0.1 s
     ]
-    return on_fleet(lines, timed=[*PLAIN, "gpu_prices.h100=5400"], replicas=2, tensor_parallel=2)
+    return on_fleet(lines, timed=[*PLAIN, "gpu_prices.h100=5400"], replicas=2, tensor_parallel=2, page_tokens=16)
 
 
 def test_the_rental_runs_until_the_last_request_ends(worked):
@@ -100,7 +101,7 @@ def test_whole_pages_are_read_or_written_and_the_rest_is_plain_input(worked):
     }
     assert worked.requests().select(expected).to_pydict() == expected
     assert [getattr(worked.summary, name) for name in expected] == [12, 1600, 3696, 34]
-    assert worked.summary.hit_rate_by_tier == {"gpu": 1600 / 5308, "host": 0}
+    assert worked.summary.hit_rate_by_tier == {"gpu": 1600 / 5308, "host": 0, "ssd": 0}
 
 
 def test_rates_count_only_what_was_served(worked):
@@ -127,7 +128,7 @@ def test_a_fleet_that_serves_nothing_has_no_rates_and_bills_no_request():
     result = on_fleet([native(0, ("too long", 140_000))])
     summary = result.summary
     assert [summary.cost, summary.requests_per_s, summary.output_tokens_per_s, summary.busy] == [0] * 4
-    assert summary.hit_rate_by_tier == {"gpu": 0, "host": 0}
+    assert summary.hit_rate_by_tier == {"gpu": 0, "host": 0, "ssd": 0}
     assert result.columns["cost"].tolist() == [0]
 
 

@@ -59,6 +59,8 @@ class Simulation:
         self._env = simpy.Environment()
         self._ends: dict[int, simpy.Event] = {}  # of the requests that something waits for
         self._stages: dict[int, simpy.Event] = {}  # the next of each request on its way between the pools
+        self._released: list[int] = []
+        self._unsent = 0
         self._is_disaggregated = hardware.is_disaggregated
         if self._is_disaggregated:
             self._links = [[simpy.Resource(self._env) for _ in range(pool.ranks)] for pool in hardware.pools]
@@ -68,14 +70,15 @@ class Simulation:
     def run(self, sent: NDArray[np.bool_], samples: int, progress: Progress) -> None:
         """Takes turns between the two sides: the replicas step up to SimPy's next event, and then that happens."""
         env, fleet, traffic = self._env, self.fleet, self._traffic
-        requests = self._in_order(sent, progress)
+        requests, self._unsent = self._in_order(sent, progress), int(sent.sum())
         if concurrency := self._hardware.settings.concurrency:
             request_s = self._hardware.request_s(traffic.prompt_tokens)
-            senders = [env.process(self._client(requests, request_s)) for _ in range(min(concurrency, len(traffic)))]
+            for _ in range(min(concurrency, len(traffic))):
+                env.process(self._client(requests, request_s))
         else:
-            senders = [env.process(self._arrivals(requests))]
+            env.process(self._arrivals(requests))
         if samples:
-            env.process(self._monitor(env.all_of(senders), samples, 0 if concurrency else int(traffic.time_ns[-1])))
+            env.process(self._monitor(samples, 0 if concurrency else int(traffic.time_ns[-1])))
         while True:
             try:
                 now_ns = fleet.advance(int(min(env.peek(), NEVER_NS)))
@@ -103,9 +106,20 @@ class Simulation:
             if time_ns > env.now:
                 yield env.timeout(time_ns - env.now)
             if ended := self._end_of(predecessor):
-                ended.callbacks.append(partial(self._send, request))
+                ended.callbacks.append(partial(self._release_turn, request))
             else:
                 self._send(request)
+
+    def _release_turn(self, request: int, _: simpy.Event) -> None:
+        """Turns that are released at one instant are sent in the trace's order."""
+        if not self._released:
+            self._env.timeout(0).callbacks.append(self._send_released)
+        self._released.append(request)
+
+    def _send_released(self, _: simpy.Event) -> None:
+        released, self._released = sorted(self._released), []
+        for request in released:
+            self._send(request)
 
     def _client(self, requests: Iterator[tuple[int, int, int]], request_s: Floats) -> Process:
         """Takes the next request that no other client has, whenever its last one has ended."""
@@ -130,10 +144,11 @@ class Simulation:
         if event := self._stages.pop(request, None) or self._ends.pop(request, None):
             event.succeed()
 
-    def _send(self, request: int, _: simpy.Event | None = None) -> None:
+    def _send(self, request: int) -> None:
         now_ns = int(self._env.now)
         rank = self._router(request, now_ns)
         self.fleet.send(request, rank, now_ns)
+        self._unsent -= 1
         if self._is_disaggregated:
             self.fleet.watch(request)
             self._env.process(self._carry(request, rank, self._next_stage(request)))
@@ -167,10 +182,10 @@ class Simulation:
         self._next_decode_rank = chosen + 1
         return chosen
 
-    def _monitor(self, all_sent: simpy.Event, samples: int, trace_ns: int) -> Process:
+    def _monitor(self, samples: int, trace_ns: int) -> Process:
         """Samples the fleet at even gaps for as long as it has work."""
         gap_ns, pools = max(trace_ns // samples, _LEAST_SAMPLE_GAP_NS), range(len(self._hardware.pools))
-        while not all_sent.triggered or self._ends or any(any(self.fleet.loads(pool)) for pool in pools):
+        while self._unsent or any(any(self.fleet.loads(pool)) for pool in pools):
             yield self._env.timeout(gap_ns)
             self.samples.append(self._sample())
             if len(self.samples) >= 2 * samples:  # the fleet is running long past the trace
