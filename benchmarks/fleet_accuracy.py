@@ -137,6 +137,7 @@ def show_aisimulate(folder: Path) -> None:
     for settings, theirs in AISIMULATE.items():
         ours = mooncake(*settings)
         print(*settings, f"hit rate {ours.hit_rate:.2%}, median TTFT {ours.ttft_s.p50:.3f} s; aisimulate {theirs}")
+    print(f"The last with the dynamo router: hit rate {mooncake(*HOST, 'fleet.router=dynamo').hit_rate:.1%}")
 
 
 def show_routers(folder: Path) -> None:

@@ -83,6 +83,7 @@ KINDS = {
 
 def generated(engine: str, names: list[str], seeds: int, folder: Path) -> Iterator[tuple[Path, str, list[str]]]:
     """Writes the traces of these kinds, and gives each with its model and its settings."""
+    folder.mkdir(parents=True, exist_ok=True)
     for name in names:
         kind = KINDS[name]
         if engine not in kind.engines:
