@@ -173,6 +173,12 @@ def test_a_prefill_pool_ends_stalls_and_costs_its_gpus_and_a_transfer(engine, fi
     assert [(pool.role, pool.gpus) for pool in summary.pools] == [("prefill", 4), ("decode", 1)]
 
 
+def test_a_prefill_pool_computes_the_last_reply_again():
+    first = native(0, ("q", 640), output_tokens=641, session="s")
+    result = on_fleet([first, native(60, ("q", 640), ("reply", 641), ("next", 64), session="s")], prefill__replicas=1)
+    assert (reads(result), causes(result)) == ([0, 640], ["none", "routed_away"])
+
+
 def test_transfers_share_a_link():
     lines = [native(0, (name, 1000)) for name in "ab"]
     result = on_fleet(lines, "sglang", prefill__replicas=1, replicas=2, transfer_gb_per_s=0.131072)

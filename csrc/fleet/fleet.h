@@ -23,6 +23,7 @@ public:
           tier_policy_(paths),
           ever_sent_(paths),
           ever_computed_(paths),
+          ever_decoded_(paths),
           sent_before_(paths.requests),
           awaited_(paths.requests) {
         for (size_t i = 0; i < configs.size(); ++i)
@@ -151,7 +152,8 @@ public:
 private:
     void add_pool(PoolContext made) {
         PoolContext& pool = pools_.emplace_back(std::move(made));
-        pool.on_publish = [this](int32_t request, int32_t pages) { ever_computed_.extend(request, pages); };
+        Reach& published = pool.config.role == Role::kDecode ? ever_decoded_ : ever_computed_;
+        pool.on_publish = [&published](int32_t request, int32_t pages) { published.extend(request, pages); };
         pool.on_progress = [this](int32_t request) {
             if (awaited_[request]) progressed_.push_back(request);
         };
@@ -209,7 +211,8 @@ private:
 
         const Tokens prompt = prompt_tokens(request);
         const int32_t computed = ever_computed_.covered(request);
-        const int32_t seen = std::max(sent_before_[request], computed);
+        const int32_t decoded = pools() > 1 ? ever_decoded_.covered(request) : 0;
+        const int32_t seen = std::max({sent_before_[request], computed, decoded});
         const auto best_hit = int32_t(std::min<Tokens>(seen, (prompt - 1) / page_tokens_));
         if (best_hit <= hit.pages) return;
         served.lost = (best_hit - hit.pages) * page_tokens_;
@@ -218,11 +221,9 @@ private:
         // At time 0, nothing has expired.
         const int32_t without_ttl = rank_at(kEntry, served.rank).cache().lookup(request, prompt, 0).pages;
         // Each cause accounts for the pages beyond those of the one before it.
-        const std::pair<Cause, int32_t> depths[] = {{kExpired, without_ttl},
-                                                    {kNotCheckpointed, hit.in_full_group},
-                                                    {kRoutedAway, elsewhere},
-                                                    {kEvicted, computed},
-                                                    {kRace, best_hit}};
+        const std::pair<Cause, int32_t> depths[] = {{kExpired, without_ttl},  {kNotCheckpointed, hit.in_full_group},
+                                                    {kRoutedAway, elsewhere}, {kEvicted, computed},
+                                                    {kRoutedAway, decoded},   {kRace, best_hit}};
         int32_t explained = hit.pages, most_lost = 0;
         for (const auto& [cause, depth] : depths) {
             const int32_t lost = std::max(std::min(depth, best_hit) - explained, 0);
@@ -262,6 +263,7 @@ private:
     std::vector<ReplicaEvent> next_events_;  // of each replica
     Nanos scheduled_before_ = 0;             // every replica has scheduled what it would before this
     Reach ever_sent_, ever_computed_;
+    Reach ever_decoded_;                // in a decode pool, from which no prefill can read
     std::vector<int32_t> sent_before_;  // of each request, the pages that had been sent before it
     std::vector<bool> awaited_;
     std::vector<int32_t> progressed_;
