@@ -102,6 +102,8 @@ class Harness:
             if self.clients.next_ns is None:
                 self._scheduler.gracefully_exit = True
                 return []
+            if not self._idle_turns and self.clients.next_ns > self._now_ns:
+                return []  # a real server would find itself idle before the next request came
             self._now_ns = max(self._now_ns, self.clients.next_ns)
         return [self._message(index) for index in self.clients.send(self._now_ns)]
 
