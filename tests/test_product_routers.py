@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import naive_routers as naive
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 from support import native, trace_file
@@ -105,6 +105,7 @@ class ArbitraryFleet:
                 ended.append(index)
 
 
+@settings(max_examples=settings().max_examples // 2)  # each is 240 choices
 @given(
     seed=st.integers(0, 2**32),
     count=st.sampled_from([1, 2, 4]),
