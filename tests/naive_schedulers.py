@@ -541,8 +541,8 @@ class Sglang(Rank):
             request = self.waiting[0]
             depths = self.full_hit(request)
             self.touch(request.pages[: depths[0]])
-            pages = self.pages_for(request.known) - len(self.pinned() & set(request.pages[: depths[0]]))
-            wanted = (pages + 1) * setup.page + self.declared(request) - request.generated
+            shared = len(self.pinned() & set(request.pages[: depths[0]]))
+            wanted = request.known + (1 - shared) * setup.page + self.declared(request) - request.generated
             self.full = bool(self.holders) and wanted >= self.spare()
             if self.full or self.chunked:
                 return

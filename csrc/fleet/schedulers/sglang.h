@@ -166,8 +166,9 @@ private:
     bool has_room(const Sequence& head, const PrefixHit& hit, Tokens chunk) const {
         if (!admitted_) return true;  // the fleet sends only what fits an empty rank
         const Demand demand = cache_.demand_to_admit(head, hit, chunk);
-        // The demand counts the cached pages that it would lock, and rounds the prompt up to a page.
-        const Tokens tokens = demand.main / config_.groups[0].page_bytes * config_.page_tokens;
+        // The demand counts the cached pages that it would lock. SGLang does not round the prompt up to a page here.
+        const int64_t pages = demand.main / config_.groups[0].page_bytes;
+        const Tokens tokens = head.tokens() + (pages - config_.pages_for(head.tokens())) * config_.page_tokens;
         return double(tokens + to_reserve(head) + config_.page_tokens) < spare_tokens() &&
                cache_.fits(owed_ + demand + cache_.demand_to_fill_windows(chunk, to_reserve(head)));
     }
