@@ -13,8 +13,8 @@ StepModel make_step_model(std::vector<AttentionLayers> layers, const Array<doubl
     require(by_tokens.size() > 1 && by_sequences.size() > 1 && by_all_tokens.size() > 1,
             "a table has at least two entries");
     require(ranks >= 1 && decode_tokens >= 1, "a step has a rank, and a decode has a token");
-    StepTables tables{copied(by_tokens), copied(by_sequences), copied(by_all_tokens), ranks,
-                      decode_tokens,     graph_tokens,         launching_s};
+    StepTables tables{copied(by_tokens), copied(by_sequences), copied(by_all_tokens), ranks, decode_tokens,
+                      graph_tokens,      launching_s};
     return {std::move(layers), std::move(tables)};
 }
 
