@@ -1,17 +1,19 @@
-"""Each router's choices, against the rules in docs/fleets.md."""
+"""Each router's choices, against the rules in docs/routers.md."""
 
 import random
 from types import SimpleNamespace
 
 import pytest
-from support import native
-from test_fleet import on_fleet
+from support import native, run
 
-from sim.fleet.routers import cache_aware
+from sim.fleet.routers.simple import cache_aware
+
+PLAIN = ["latency.prefill_tokens_per_s=1000", "latency.output_tokens_per_s=100"]
 
 
 def chosen(lines, router, replicas=2, **fleet):
-    return on_fleet(lines, replicas=replicas, router=router, **fleet).columns["replica"].tolist()
+    settings = [f"fleet.{key}={value}" for key, value in (fleet | {"replicas": replicas, "router": router}).items()]
+    return run(lines, *PLAIN, *settings, rules="vllm").columns["replica"].tolist()
 
 
 def apart(count):
@@ -73,8 +75,8 @@ def test_the_cache_aware_router_gives_up_a_hit_to_avoid_a_backlog(arrival, ahead
 def test_the_cache_aware_router_comes_back_to_host_memory():
     # The GPU holds one prompt, so "c" leaves "a" only in the host memory of replica 0, and it is replica 1's turn.
     lines = [native(20 * n, (name, 1600), (n, 16)) for n, name in enumerate("abca")]
-    assert chosen(lines, "cache_aware", kv_tokens=1616) == [0, 1, 0, 1]
-    assert chosen(lines, "cache_aware", kv_tokens=1616, dram_gib=1) == [0, 1, 0, 0]
+    assert chosen(lines, "cache_aware", kv_tokens=1664) == [0, 1, 0, 1]
+    assert chosen(lines, "cache_aware", kv_tokens=1664, dram_gib=1) == [0, 1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -94,6 +96,6 @@ def test_what_a_replica_is_worth_to_the_cache_aware_router(state, worth):
         rival = {"gpu_hit_tokens": rival_hit_tokens}
         states = SimpleNamespace(**{name: [state.get(name, 0), rival.get(name, 0)] for name in figures})
         fleet = SimpleNamespace(replica_states=lambda request, now_ns: states)
-        return cache_aware(fleet, replicas=2, traffic=None)(0, 0)
+        return cache_aware(SimpleNamespace(fleet=fleet), traffic=None)(0, 0)
 
     assert [choice(worth - 1), choice(worth + 1)] == [0, 1]

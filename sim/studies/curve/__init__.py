@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 from sim import _core
 from sim.columns import Ints
 from sim.errors import InputError, shown
-from sim.fleet.hardware import GIB, Hardware
+from sim.fleet.hardware import Hardware
+from sim.fleet.memory import GIB, kv_groups
 from sim.fleet.serving import Serving
 from sim.model.config import find_shape
 from sim.progress import Progress, silent
@@ -149,11 +150,20 @@ class _KvValue:
             serving, structs.replace(scenario, fleet=structs.replace(scenario.fleet, kv_tokens=Count(0)))
         )
         self._steps, self._gpus = hardware.steps(), hardware.tensor_parallel
-        self._bytes = serving.shape.kv_bytes_per_token(1, hardware.kv_element_bytes)
+        element_bytes = 1 if scenario.fleet.kv_dtype == "fp8" else 2
+        self._bytes = serving.shape.kv_bytes_per_token(1, element_bytes)
+        if not self._bytes:
+            raise InputError(f"{serving.shape.name} keeps nothing for each token, so its cache has no size in tokens")
         self.assumptions = [
             f"A token of {serving.shape.name} takes {self._bytes:,} bytes. "
-            f"GPU time is of lone prefills on {self._gpus} x {hardware.gpu}."
+            f"GPU time is of lone prefills on {self._gpus} x {hardware.gpu}.",
+            *serving.shape.doubts,
         ]
+        if any(group.kind != "full" for group in kv_groups(serving.shape, 1, element_bytes)):
+            self.assumptions.append(
+                "Sizes leave out its windows and recurrent states. Engines keep those only where a prompt ended or "
+                "forked, so these hit rates are an upper bound: sim run gives an engine's own."
+            )
 
     def gib(self, tokens: int) -> float:
         return tokens * self._bytes / GIB
