@@ -1,4 +1,4 @@
-"""What the user of a coding agent can change, and what that agent calls it. docs/advice.md has the sources."""
+"""What the user of a coding agent can change, and what that agent calls it. docs/advice.md lists the settings."""
 
 from typing import NamedTuple
 
