@@ -242,7 +242,7 @@ class Vllm(Rank):
             request.kept = request.kept + [page for page in pages if page not in request.kept]
         self.use(True, pages)
 
-    def publish(self, request, tokens):
+    def publish(self, request, tokens, leaves=False):
         setup, before, pages = self.setup, len(request.pinned), request.pages[: tokens // self.setup.page]
         if len(pages) <= before:
             return
@@ -264,13 +264,14 @@ class Vllm(Rank):
             fresh = [page for page in pages[max(before, request.behind) :] if page in wanted]
             is_reply = request.base is not None and len(pages) * setup.page >= request.prompt + request.base
             self.keep(request, fresh, copy=is_reply)
-        self.grow(request)
+        if not leaves:
+            self.grow(request)
 
     def offloaded(self, request):
         return request.pinned[: request.prompt // self.setup.page]
 
     def finish(self, request):
-        self.publish(request, request.computed)
+        self.publish(request, request.computed, leaves=True)
         self.offload(self.offloaded(request))
         self.release(request)
 
@@ -315,7 +316,7 @@ class Vllm(Rank):
             if self.running[-1].in_flight and (self.role != "both" or self.tiers):
                 return False
             victim = self.running.pop()
-            self.publish(victim, victim.settled)
+            self.publish(victim, victim.settled, leaves=True)
             self.release(victim)
             self.waiting.insert(0, victim)
             self.preempted = True

@@ -102,9 +102,9 @@ FLEETS = one_of(
     ssd_gib=[0, 1],
 )
 EXTRAS = st.sampled_from([{}, {}, {"concurrency": 3}, {"acceptance_length": 1.7}])
-WINDOW, STATE = layers("window", 1, span=12), layers("state", 8)
+WINDOW, CHUNKED, STATE = layers("window", span=12), layers("chunked", span=16), layers("state", 8)
 GROUPS = st.sampled_from(
-    [[FULL], [FULL, WINDOW], [FULL, STATE], [FULL, layers("chunked", 1, span=16)], [FULL, WINDOW, STATE], [WINDOW]]
+    [[FULL], [FULL, WINDOW], [FULL, STATE], [FULL, CHUNKED], [FULL, WINDOW, STATE], [WINDOW], [STATE]]
 )
 
 

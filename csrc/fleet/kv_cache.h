@@ -155,6 +155,8 @@ public:
         }
         const auto is_empty = [](const Span& span) { return span.from == span.to; };
         holding.spans.erase(std::remove_if(holding.spans.begin(), holding.spans.end(), is_empty), holding.spans.end());
+        const Demand need = own_need(sequence, sequence.computed);
+        set_own(sequence, {std::min(need.main, holding.own.main), std::min(need.separate, holding.own.separate)});
     }
 
     // Whether a decoding sequence's memory only grows until it has so many tokens.
@@ -179,6 +181,7 @@ public:
     }
 
     // Lets other requests read a sequence's first `pages` in the full group, and these spans of the others.
+    // It must then `grow` or be released.
     void publish(Sequence& sequence, int32_t pages, const std::vector<Span>& spans, Nanos now) {
         Holding& holding = sequence.holding;
         set_own(sequence, {});
@@ -194,7 +197,6 @@ public:
             if (span.to > offloaded_pages(sequence)) continue;
             for (KvTier& tier : tiers_) tier.pool->use(sequence.request, span, now);
         }
-        grow(sequence, sequence.computed);
     }
 
     // Copies what a sequence has published to the tiers.

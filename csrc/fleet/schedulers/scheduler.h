@@ -236,13 +236,19 @@ protected:
 
     // Lets other requests read the whole pages among a sequence's first `tokens`.
     void publish(Sequence& sequence, Tokens tokens, Nanos now) {
+        if (hand_to_cache(sequence, tokens, now)) cache_.grow(sequence, sequence.computed);
+    }
+
+    // The same for a sequence that is about to be released. Returns whether there were any new pages.
+    bool hand_to_cache(Sequence& sequence, Tokens tokens, Nanos now) {
         const int32_t pages = cache_.whole_pages(sequence, tokens);
-        if (pages <= sequence.holding.pinned || !caches_prefixes()) return;
+        if (pages <= sequence.holding.pinned || !caches_prefixes()) return false;
         std::vector<Span> spans;
         for (int32_t group = 1; group < int32_t(config_.groups.size()); ++group)
             spans_to_keep(sequence, group, sequence.holding.pinned, pages, spans);
         cache_.publish(sequence, pages, spans, now);
         context_.on_publish(sequence.request, pages);
+        return true;
     }
 
     // Keeps a group's state at the last point of its grid within (from, to], if there is one.
@@ -349,7 +355,7 @@ private:
 
     void finish(Sequence& sequence, Nanos now) {
         on_ended(sequence, now);
-        publish(sequence, sequence.computed, now);
+        hand_to_cache(sequence, sequence.computed, now);
         cache_.offload(sequence, now);
         retire(sequence, now);
     }

@@ -134,8 +134,7 @@ private:
     void take(Sequence& sequence, Tokens chunk, Tokens held) {
         prefills_.push_back({&sequence, chunk});
         budget_ -= chunk;
-        const Demand demand = cache_.demand_to_grow(sequence, sequence.computed + chunk);
-        owed_ += {std::max<Bytes>(demand.main, 0), std::max<Bytes>(demand.separate, 0)};
+        owed_ += cache_.demand_to_grow(sequence, sequence.computed + chunk);
         set_aside_ += double((config_.pages_for(std::max<Tokens>(chunk - held, 0)) + 1) * config_.page_tokens);
         if (sequence.computed + chunk < sequence.tokens()) {
             chunked_ = &sequence;
@@ -205,10 +204,7 @@ private:
 
     bool can_decode_all() const {
         Demand demand;
-        for (const Sequence* sequence : running_) {
-            const Demand own = cache_.demand_to_grow(*sequence, decoded_to(*sequence, 1));
-            demand += {own.main, std::max<Bytes>(own.separate, 0)};
-        }
+        for (const Sequence* sequence : running_) demand += cache_.demand_to_grow(*sequence, decoded_to(*sequence, 1));
         return cache_.fits(demand);
     }
 

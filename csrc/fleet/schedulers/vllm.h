@@ -25,8 +25,11 @@ private:
         if (!has_preempted_ && resume_loaded(now)) admit_waiting(now);
     }
 
-    // Decoding only takes memory, so a request that does not fit now fits no better later.
-    bool only_decodes_next() const override { return true; }
+    // Decoding only takes memory, so a request that does not fit now fits no better later. That does not hold if
+    // what it needs depends on its hit in a tier, which can change at any time.
+    bool only_decodes_next() const override {
+        return waiting_.empty() || config_.tiers.empty() || (loading_.empty() && config_.groups.size() == 1);
+    }
     bool learns_of_loads_from_steps() const override { return true; }
     bool keeps_token_in_flight() const override { return true; }
 
@@ -62,7 +65,7 @@ private:
     void preempt_newest(Nanos now) {
         Sequence& victim = *running_.back();
         running_.pop_back();
-        publish(victim, victim.settled, now);
+        hand_to_cache(victim, victim.settled, now);
         preempt(victim, now);
         waiting_.push_front(&victim);
         has_preempted_ = true;
