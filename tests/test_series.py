@@ -120,7 +120,7 @@ def test_explain_and_advise_plot_the_traffic_as_run_does():
 def test_a_plan_has_its_curve_whether_or_not_a_fleet_is_chosen(target, is_met):
     with trace_file(LINES) as path:
         series = plan_series(sim.plan(path, ttft=target))
-    assert series.curve.ceiling == 3 * 4000 / (5 * 5000)
+    assert series.curve.ceiling == 3 * 3968 / (5 * 5000)  # whole pages of 64
     assert (series.chosen is not None) == is_met
 
 
