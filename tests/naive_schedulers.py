@@ -177,7 +177,8 @@ class Vllm(Rank):
 
     def __init__(self, setup, role):
         super().__init__(setup, role)
-        self.cached = {}  # when each page was last used, by whether it is of the other layers (None for a spare copy) and its prefix
+        # When each page was last used, by whether it is of the other layers (None for a spare copy) and its prefix.
+        self.cached = {}
 
     def pinned(self):
         return {(False, page) for r in self.holders for page in r.pinned} | {
@@ -199,7 +200,9 @@ class Vllm(Rank):
 
     def evict(self):
         while self.size(unpinned := self.cached.keys() - self.pinned()) > self.free():
-            del self.cached[min(unpinned, key=lambda key: (self.cached[key], -len(key[1]) if key[0] is not None else -math.inf))]
+            del self.cached[
+                min(unpinned, key=lambda key: (self.cached[key], -len(key[1]) if key[0] is not None else -math.inf))
+            ]
 
     def behind(self, tokens):
         """The pages of the other layers that are not needed to go on from so many tokens."""
