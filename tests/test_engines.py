@@ -58,6 +58,8 @@ def test_sglang_reserves_memory_for_the_output_that_a_request_declares():
     assert ttfts(on_fleet(lines, "sglang", kv_tokens=5000)) == pytest.approx([0.2, 0.2])
     # The second waits until the first has ended, and for the step that was scheduled past its end.
     assert ttfts(on_fleet(lines, "sglang", kv_tokens=5000, max_tokens=4096)) == pytest.approx([0.1, 0.321])
+    declaring = [line | {"native_version": 3, "max_tokens": 4096} for line in lines]
+    assert ttfts(on_fleet(declaring, "sglang", kv_tokens=5000, max_tokens=1)) == pytest.approx([0.1, 0.321])
     assert ttfts(on_fleet(lines, "vllm", kv_tokens=5000, max_tokens=4096)) == pytest.approx([0.2, 0.2])
 
 

@@ -33,7 +33,7 @@ def describe_engine(pool: Pool, max_model_len: int | None) -> list[str]:
         )
     if engine.reserved_tokens and settings.max_tokens is None:
         sentences.append(
-            "Each request is taken to declare exactly its output. SGLang reserves memory for max_tokens, up to "
+            "A request whose log has no max_tokens is taken to declare its real output. SGLang reserves that, up to "
             f"{engine.reserved_tokens:,}: if your clients declare more, or nothing, set fleet.max_tokens."
         )
     if pool.draft_tokens:

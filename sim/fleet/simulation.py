@@ -41,9 +41,8 @@ class Simulation:
         lengths["prompt_tokens"] = traffic.prompt_tokens
         lengths["output_tokens"] = traffic.output_tokens.clip(1)
         room = min(hardware.context_tokens, 2**31 - 1) - traffic.prompt_tokens
-        lengths["max_tokens"] = np.maximum(
-            lengths["output_tokens"], np.minimum(hardware.settings.max_tokens or 0, room)
-        )
+        declared = np.where(traffic.max_tokens == UNKNOWN, hardware.settings.max_tokens or 0, traffic.max_tokens)
+        lengths["max_tokens"] = np.maximum(lengths["output_tokens"], np.minimum(declared, room))
         lengths["warm_tokens"] = traffic.warm_tokens
         self.fleet = _core.Fleet(
             paths=traffic.paths,

@@ -31,6 +31,7 @@ class Traffic:
     time_ns: Ints
     prompt_tokens: Ints  # 0 for a call that the log shows to have failed
     output_tokens: Ints
+    max_tokens: Ints  # the output that its log shows it to declare
     warm_tokens: Ints  # of the prompt, cached before the log began
     session: Ints
     turn_of: Ints  # the request that this one continues
@@ -50,6 +51,7 @@ class Traffic:
             time_ns=(rows.time_us - rows.time_us[0]) * 1000,
             prompt_tokens=trace.sent_tokens(),
             output_tokens=rows.output_tokens.astype(np.int64),
+            max_tokens=rows.max_tokens,
             warm_tokens=_warm_tokens(trace) if scenario.logs.warm_start else np.zeros(len(rows), np.int32),
             session=rows.session.astype(np.int64),
             turn_of=rows.turn_of.astype(np.int64),
@@ -111,6 +113,7 @@ def _scaled(traffic: Traffic, factor: float) -> Traffic:
         time_ns=time_ns[order],
         prompt_tokens=traffic.prompt_tokens[original],
         output_tokens=traffic.output_tokens[original],
+        max_tokens=traffic.max_tokens[original],
         warm_tokens=traffic.warm_tokens[original],
         session=np.where(session == UNKNOWN, UNKNOWN, session + copy * (session.max() + 1)),
         turn_of=np.where(turn_of == UNKNOWN, UNKNOWN, new_index[copy, turn_of]),

@@ -87,6 +87,7 @@ class LineMaker:
             route=route,
             scope=scope,
             output_tokens=usage.output_tokens,
+            max_tokens=call.max_tokens,
             ttft_s=first_s if streamed and exchange.status < 400 else None,
             answered_s=None if streamed else first_s,
             usage=native_usage(

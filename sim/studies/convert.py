@@ -53,6 +53,7 @@ def to_native(
             route=route if row.agent and route in (MAIN, SUBAGENT) else name(row.route),
             scope=name(row.scope),
             output_tokens=_known(row.recorded_output),
+            max_tokens=_known(row.max_tokens),
             ttft_s=_seconds(row.recorded_ttft_us),
             answered_s=_seconds(row.answered_us),
             usage=native_usage(_usage(trace, row, labels)),

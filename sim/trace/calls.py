@@ -51,6 +51,7 @@ class Call(Struct, kw_only=True, gc=False):
     resumes: bool = False  # a session that copies this call carries on the one that made it
     response_id: str | None = None  # by which a later body can refer to its prompt and reply
     agent: Agent = Agent.NONE  # that built the request
+    max_tokens: int | None = None  # the output that it declares
     # Clues to a miss that the rules do not predict.
     upstream: str | None = None  # the provider, or its region, that a gateway chose
     client_version: str | None = None
@@ -135,6 +136,7 @@ def batch_of(calls: Sequence[Call]) -> CallBatch:
         stated_nanodollars=[UNKNOWN if usage.cost is None else round(usage.cost * NANOS) for usage in usages],
         prompt_tokens=_known([prompt.tokens if prompt else None for prompt in prompts]),
         output_tokens=_known([usage.output_tokens for usage in usages]),
+        max_tokens=_known([call.max_tokens for call in calls]),
         recorded_prompt=_known([usage.prompt_tokens for usage in usages]),
         recorded_read=_known([usage.read for usage in usages]),
         recorded_written=_known([usage.written for usage in usages]),

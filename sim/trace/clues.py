@@ -8,6 +8,7 @@ from xxhash import xxh32_intdigest
 from sim.prompt.bodies.body import ABSENT, Body
 from sim.trace.agents import Agent
 from sim.trace.calls import Call
+from sim.units import MAX_TOKENS
 
 _ATTRIBUTION = re.compile(rb'"x-anthropic-billing-header:[^"]{0,400}')
 _CLIENT_VERSION = re.compile(rb"cc_version=(\d{1,9}\.\d{1,9}\.\d{1,9})")
@@ -16,6 +17,9 @@ _OPENING_BYTES = 600
 
 def note_clues(call: Call, body: Body) -> None:
     call.cache_key = body.prompt_cache_key
+    declared = body.max_completion_tokens or body.max_output_tokens or body.max_tokens
+    if isinstance(declared, int) and declared > 0:
+        call.max_tokens = min(declared, MAX_TOKENS)
     # A gateway that speaks OpenAI's form has the system prompt as the first message.
     opening = body.system if body.system is not ABSENT or not body.messages else body.messages[0]
     if attribution := _ATTRIBUTION.search(memoryview(opening)[:_OPENING_BYTES]):

@@ -56,6 +56,7 @@ class Logged(Columns):
     stated_nanodollars: Int64s  # what the biller itself says that it cost
     prompt_tokens: Int32s
     output_tokens: Int32s
+    max_tokens: Int32s
     recorded_prompt: Int32s
     recorded_read: Int32s
     recorded_written: Int32s  # these two are 0 in a trace if the log has none

@@ -45,6 +45,8 @@ class Body(Struct, gc=False):
     metadata: Any = None
     thread: Any = None
     # OpenAI
+    max_completion_tokens: Any = None
+    max_output_tokens: Any = None
     instructions: Raw = ABSENT
     input: list[Raw] | str | None = None
     previous_response_id: Any = None

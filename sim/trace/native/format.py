@@ -17,7 +17,17 @@ VERSION = 3
 # The fields that each version added. On a line of an earlier version, fields of these names are the user's own.
 ADDED_IN = {
     2: ("id", "extends"),
-    3: ("cache_key", "upstream", "client_version", "miss_reason", "attribution", "agent", "cost", "extras"),
+    3: (
+        "cache_key",
+        "upstream",
+        "client_version",
+        "miss_reason",
+        "attribution",
+        "agent",
+        "max_tokens",
+        "cost",
+        "extras",
+    ),
 }
 
 KindName = Literal["content", "tool_use", "tool_result", "parameters"]
@@ -91,6 +101,7 @@ class Line(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     miss_reason: Name | None = None
     attribution: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     agent: Literal["claude_code", "codex", "gemini_cli", "opencode", "pi"] | None = None
+    max_tokens: Tokens | None = None
     cost: Annotated[float, Meta(ge=0, le=1e9)] | None = None
     extras: LineExtras | None = None
 

@@ -64,6 +64,7 @@ class NativeReader(Reader):
             usage=_usage(request),
             ttft_s=request.ttft_s,
             answered_s=request.answered_s,
+            max_tokens=request.max_tokens,
             opens=request.opens,
             placeholder_output=request.placeholder_output,
         )
