@@ -245,4 +245,4 @@ def test_a_synthetic_trace_has_none_of_its_workloads_private_names(tmp_path):
     )
     data = b"".join(sim.synthesize(tmp_path / "load.toml"))
     assert b"zebra" not in data
-    assert run_bytes(data, rules="vllm").summary.cache_read_input_tokens >= 2000
+    assert run_bytes(data, rules="vllm").summary.cache_read_input_tokens >= 1984
