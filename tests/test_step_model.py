@@ -148,6 +148,8 @@ def test_a_result_quotes_the_error_of_its_own_class_or_says_that_it_has_none():
     assert score != score_of(LLAMA, h200, "sglang", disaggregated=False)
     assert f"{score.tpot:.0%} in time per output token" in describe_timing(DEEPSEEK, h200, "sglang")
     assert "never scored on a load test of dense models on Ampere" in describe_timing(LLAMA, load_profile("a100"))
+    assert "is unknown" not in describe_timing(DEEPSEEK, h200, "sglang")
+    assert "with speculation, which none of them had" in describe_timing(DEEPSEEK, h200, "sglang", speculates=True)
     mine = structs.replace(h200, name="mine", model=LLAMA, errors={"whole prompts": 0.02})
     assert "2% on whole prompts" in describe_timing(LLAMA, mine)
     assert "never scored on models with latent attention" in describe_timing(DEEPSEEK, mine)

@@ -145,7 +145,8 @@ class Hardware:
             timing = f"at {rate:,.10g} tokens a second"
         else:
             shape, engine = self.serving.shape, self.serving.engine
-            timing = f"as {describe_timing(shape, self.profile, engine.scheduler, self.is_disaggregated)}"
+            speculates = bool(self.main.draft_tokens)
+            timing = f"as {describe_timing(shape, self.profile, engine.scheduler, self.is_disaggregated, speculates)}"
         return [
             f"Steps are timed {timing}.",
             *dict.fromkeys(sentence for pool in self.pools for sentence in describe_pool(pool)),

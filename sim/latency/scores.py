@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from sim.files import read_toml, typed
 from sim.latency.profile import DeviceProfile, describe, device_names, load_profile
+from sim.model.layers import Compressed, Grouped
 from sim.model.shape import Shape
 from sim.units import counted
 
@@ -50,7 +51,9 @@ def score_of(shape: Shape, profile: DeviceProfile, engine: str, disaggregated: b
     return next(scores, None)
 
 
-def describe_timing(shape: Shape, profile: DeviceProfile, engine: str = "vllm", disaggregated: bool = False) -> str:
+def describe_timing(
+    shape: Shape, profile: DeviceProfile, engine: str = "vllm", disaggregated: bool = False, speculates: bool = False
+) -> str:
     """The profile, where it is from, and how far off it has been on models like this one, for use in a sentence."""
     if not (profile.generation and profile.name in device_names() and profile == load_profile(profile.name)):
         if shape.family == (profile.model.family if profile.model else "dense"):
@@ -64,5 +67,18 @@ def describe_timing(shape: Shape, profile: DeviceProfile, engine: str = "vllm", 
     return (
         f"{profile.name} ({profile.source}; for {kind}, the median error on {counted(score.deployments, 'deployment')} "
         f"left out of the fit was {score.tpot:.0%} in time per output token and {score.ttft:.0%} in mean time to first "
-        f"token, as of {_scores().as_of})"
+        f"token, as of {_scores().as_of}{_describe_untested(shape, speculates)})"
     )
+
+
+def _describe_untested(shape: Shape, speculates: bool) -> str:
+    """What a deployment has that no test of its class had."""
+    features = {
+        "compressed attention": any(isinstance(mixer, Compressed) for mixer in shape.mixers),
+        "block-sparse attention": any(isinstance(mixer, Grouped) and mixer.indexer for mixer in shape.mixers),
+        "Mamba layers": shape.family == "linear",  # a shape does not tell them from linear attention
+        "weights that are widened to multiply": any(part.format.kernel == "int4" for part in shape.quantized),
+        "speculation": speculates,
+    }
+    untested = " or ".join(name for name, is_present in features.items() if is_present)
+    return f"; with {untested}, which none of them had, the error is unknown" if untested else ""
