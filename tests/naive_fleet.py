@@ -6,7 +6,9 @@ A page is its whole prefix.
 import math
 from dataclasses import replace
 
-from naive_schedulers import Request, Sglang, Vllm, leading
+from naive_rank import Request, leading
+from naive_sglang import Sglang
+from naive_vllm import Vllm
 
 
 def prefixes(ids):

@@ -10,7 +10,7 @@ import pytest
 from fleets import ENGINES, PLAIN, TOKEN_BYTES, busy_traces, layers, model_with, on_fleet
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from naive_schedulers import Setup
+from naive_rank import Setup
 
 from sim.fleet import pool
 

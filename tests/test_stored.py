@@ -7,6 +7,7 @@ from apps import chat_log
 from support import ROOT, assumed, contents, reads, trace_file
 
 import sim
+from sim.trace.agents import Agent
 from sim.trace.extras import Extras
 from sim.trace.usage import Pass
 
@@ -29,6 +30,7 @@ def test_a_version_3_trace_has_its_clues_cost_and_extras():
     assert columns["client_version"] == [None, None, "2.1.90"]
     assert columns["miss_reason"] == [None, "tools_changed", None]
     assert columns["attribution"] == [-1, -1, 1234567]
+    assert (columns["agent"], columns["max_tokens"]) == ([0, 0, Agent.CLAUDE_CODE], [-1, -1, 900])
     assert columns["stated_nanodollars"] == [12_500_000, 13_250_000, -1]
     compaction = Pass(
         model="claude-haiku-4-5", input_tokens=900, read=40, written=30, written_long=20, output_tokens=10
