@@ -92,7 +92,7 @@ def _gain_shares(audit: Audit, scenario: Scenario) -> tuple[Float32s, list[str]]
         shares[known] = np.where(expected.cause == Cause.EXPIRED, kept_longer, reliability)[known]
         if (least := float(shares.min())) < 0.995:
             sentences.append(
-                f"A hit that a change gains counts as often as the log's predicted hits happen: {least:.0%} or more."
+                f"A hit that a change gains counts as often as the log's predicted hits happen, at worst {least:.0%}."
             )
         partly = known & audit.fell_short & ~audit.dropped.under_minimum
         shares[partly] = audit.read[partly] / expected.read[partly]
