@@ -1,4 +1,4 @@
-"""The memory that `sim` gives a replica, beside what engines reported at start-up. See docs/fleet-accuracy.md."""
+"""The memory that `sim` gives a replica, beside what engines reported at start-up. See docs/fleet-fit.md."""
 
 from harness import DATA
 
