@@ -138,3 +138,10 @@ def test_plain_text_prompts_share_what_they_begin_with(tmp_path):
     assert result.ledger.read.tolist() == pytest.approx([0, sizes[1] / 2, 0], abs=48)
     (tmp_path / "log").write_text(logs.jsonl(lines))
     assert sim.curve(tmp_path / "log").ceiling == pytest.approx(1 / 6, abs=0.01)
+
+
+@pytest.mark.parametrize(("category", "dollars"), [("cyber", 0), ("bio", 0.003)])
+def test_a_refusal_in_a_transcript_is_billed_as_its_category_decides(category, dollars):
+    lines = transcript_call(T0, "m", usage(0, 0, plain=1000, output=0))
+    lines[-1]["message"] = lines[-1]["message"] | {"stop_reason": "refusal", "stop_details": {"category": category}}
+    assert run(lines).summary.cost == pytest.approx(dollars)

@@ -84,3 +84,9 @@ def test_claude_codes_three_logs_of_a_call_give_its_body_and_its_start():
     trace = read_files(files)
     assert (column(trace, "time_us"), column(trace, "inferred")) == ([T0 * 10**6], [False])
     assert column(trace, "recorded_written") == [5000]
+
+
+@pytest.mark.parametrize(("start", "is_said"), [(0, True), (86_400, False)])
+def test_a_table_beside_a_log_of_the_same_period_may_repeat_it(start, is_said):
+    trace = read_files({"export": table([(start - 60, 50), (start + 600, 60)]), "log": FILES["request log"]})
+    assert ("billed twice" in said(trace)) == is_said

@@ -37,6 +37,7 @@ from sim.trace.inference import infer_prompts
 from sim.trace.io.times import Time
 from sim.trace.links import link_requests
 from sim.trace.notes import Notes
+from sim.trace.overlaps import note_tables_beside_logs
 from sim.trace.tokenizers import Tokenizers, converted, converted_prompt, refuse_past_context
 from sim.trace.trace import LABELS, Requests, Trace
 from sim.units import MAX_TOKENS, MICROS, counted, some
@@ -110,6 +111,7 @@ class Builder:
         self._names = Names()
         self._forest.fill_in_late_tips(columns, self._file_names)
         merge_copies(columns, notes)
+        note_tables_beside_logs(columns, self._file_names, notes)
         align_clocks(columns, notes)
         _sort_by_arrival(columns)
         name_conversations(columns, models, names, notes)

@@ -16,6 +16,7 @@ class Notes:
     damaged_files: list[str] = field(default_factory=list)
     files_of_totals: list[str] = field(default_factory=list)  # that came with calls
     file_sizes: dict[str, int] = field(default_factory=dict)  # of every file, in order
+    tables: set[str] = field(default_factory=set)  # the files that are tables of calls
     files_with_bodies: set[str] = field(default_factory=set)
     _assumed: dict[str, None] = field(default_factory=dict)  # a set that keeps its order
     _counts: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -40,6 +41,7 @@ class Notes:
         self.named_columns |= later.named_columns
         self.unknown_files += later.unknown_files
         self.damaged_files += later.damaged_files
+        self.tables |= later.tables
         self.files_with_bodies |= later.files_with_bodies
         self._assumed |= later._assumed
         self._counts.update(later._counts)

@@ -56,6 +56,19 @@ def with_ids_for_overlaps(ids: Uint64s, columns: dict[str, NDArray[Any]], notes:
     return ids
 
 
+def note_tables_beside_logs(columns: dict[str, NDArray[Any]], file_names: list[str], notes: Notes) -> None:
+    """An export and an application's own log time and name one call differently, so neither can be told for a copy."""
+    if not notes.tables or len(notes.tables) == len(file_names):
+        return
+    in_table = np.array([name in notes.tables for name in file_names])[columns["file"]]
+    tables, logs = (columns["time_us"][columns["dated"] & among] for among in (in_table, ~in_table))
+    if len(tables) and len(logs) and max(tables.min(), logs.min()) <= min(tables.max(), logs.max()):
+        notes.assume(
+            "A table and a log in another format cover the same period, and their calls cannot be matched. "
+            "If they hold the same calls, those are billed twice: run each alone."
+        )
+
+
 class _Files:
     """The rows of each file, by time and by key."""
 

@@ -46,14 +46,13 @@ def streamed_usage(events: Iterable[Any], field: str) -> Usage:
         found = structs.replace(
             found, server_tools=True, extras=Extras(web_searches=searches, file_searches=file_searches)
         )
-    is_refusal = facts.get("stop_reason") == "refusal"
-    if (
-        is_refusal
-        and not found.extras
-        and not is_billed(found.output_tokens, _inside(facts, "stop_details", "category"))
-    ):
-        found = structs.replace(found, cost=0.0)
-    return found
+    return unless_refused(found, facts.get("stop_reason"), facts.get("stop_details"))
+
+
+def unless_refused(usage: Usage, stop_reason: object, stop_details: object) -> Usage:
+    """At no cost, if it is of a refusal that is not billed."""
+    is_free = stop_reason == "refusal" and not is_billed(usage.output_tokens, _inside(stop_details, "category"))
+    return structs.replace(usage, cost=0.0) if is_free and not usage.extras else usage
 
 
 def server_sent_events(text: str) -> list[Any]:

@@ -16,6 +16,7 @@ from sim.trace.io.times import Time
 from sim.trace.readers.base import Context, Reader, call_id, is_unique
 from sim.trace.readers.common.labels import as_name
 from sim.trace.readers.common.responses import UNBILLED_ERRORS
+from sim.trace.response_usage import unless_refused
 from sim.trace.usage import LoggedUsage, Usage
 from sim.units import MICROS, Name
 
@@ -29,6 +30,7 @@ class _Message(Struct, gc=False):
     model: Name | None = None
     usage: LoggedUsage | None = None
     stop_reason: Any = None
+    stop_details: Any = None
     diagnostics: Any = None
 
 
@@ -131,6 +133,7 @@ class ClaudeCodeReader(Reader):
                 call.id = (id_of_request(entry.request_id) or call_id(name)) if is_own else call_id(name, time.micros)
         elif (usage.output_tokens or 0) > (call.usage.output_tokens or 0):
             call.usage = usage
+        call.usage = unless_refused(call.usage, message.stop_reason, message.stop_details)
         if message.diagnostics:
             call.miss_reason = miss_reason_in({"diagnostics": message.diagnostics})
         if message.stop_reason or (usage.output_tokens or 0) > _MOST_IN_A_PLACEHOLDER:

@@ -35,6 +35,7 @@ class UsageTableReader(Reader):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
+        self.notes.tables.add(self.source.name)
         self._objects: list[dict[str, Any]] = []
         self._lines: list[int] = []
         self._file: _File | None = None
