@@ -64,5 +64,18 @@ class Policy(Settings, frozen=True):
         return edits
 
 
+Routes = tuple[tuple[str, Policy], ...]
+
+
+def as_settings(everywhere: Policy, routes: Routes) -> list[str]:
+    """For --set."""
+    sections = {"client": everywhere} | {f"routes.{route}": policy for route, policy in routes}
+    return [
+        f"{section}.{key}={str(value).lower() if isinstance(value, bool) else value}"
+        for section, policy in sections.items()
+        for key, value in policy.settings().items()
+    ]
+
+
 class Client(Policy, frozen=True):
     """The policy of every route, under each one's own."""

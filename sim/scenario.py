@@ -10,7 +10,7 @@ from msgspec import Meta, field, structs
 from sim.errors import FieldError, InputError, shown
 from sim.files import Settings, merged, read_toml, typed
 from sim.model.config import find_shape
-from sim.policy import Client, Policy
+from sim.policy import Client, Policy, Routes
 from sim.prompt.edits.edit import Edit
 from sim.rules import Catalog
 from sim.units import Capacity, Count, Duration, Rate
@@ -163,6 +163,12 @@ class Scenario(Settings, frozen=True):
 
     def catalog(self) -> Catalog:
         return Catalog(self.model, self.rules, self.aliases, self.prices)
+
+    def with_policies(self, everywhere: Policy, routes: Routes) -> "Scenario":
+        """With these laid over its own."""
+        client = Client(**(self.client | everywhere).settings())
+        changed = {name: self.routes.get(name, Policy()) | policy for name, policy in routes}
+        return structs.replace(self, client=client, routes=self.routes | changed)
 
     def reading(self) -> tuple[object, ...]:
         """The settings that are compiled into a trace when it is read."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from sim.columns import UNKNOWN, Bools, Ints, look_up
+from sim.columns import UNKNOWN, Bools, Ints, constant, look_up
 from sim.errors import InputError
 from sim.progress import Progress
 from sim.prompt.blocks import Refusal
@@ -21,7 +21,7 @@ def is_on_logged_model(trace: Trace, models: Ints) -> Bools:
     same = [numbers.setdefault((model.provider, model.canonical), len(numbers)) for model in trace.models]
     logged = trace.requests.logged_model
     if logged is models:
-        return look_up([True], np.broadcast_to(0, len(models)))
+        return constant(True, bool, len(models))
     is_same: Bools = (logged == UNKNOWN) | (look_up(same, models) == look_up(same, logged))
     return is_same
 

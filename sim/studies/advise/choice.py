@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from sim.policy import Client, Policy
+from sim.policy import Policy, Routes, as_settings
 from sim.scenario import Scenario
 
 
 class Choice(NamedTuple):
     everywhere: Policy = Policy()
-    routes: tuple[tuple[str, Policy], ...] = ()
+    routes: Routes = ()
     undiscounted: bool = False  # every hit that a longer life allows is to happen
 
     def __or__(self, other: "Choice") -> "Choice":
@@ -54,18 +54,11 @@ class Choice(NamedTuple):
 
     def settings(self) -> list[str]:
         """For --set."""
-        sections = {"client": self.everywhere} | {f"routes.{route}": policy for route, policy in self.routes}
-        return [
-            f"{section}.{key}={str(value).lower() if isinstance(value, bool) else value}"
-            for section, policy in sections.items()
-            for key, value in policy.settings().items()
-        ]
+        return as_settings(self.everywhere, self.routes)
 
     def laid_over(self, base: Scenario) -> Scenario:
-        client = Client(**(base.client | self.everywhere).settings())
-        routes = base.routes | {name: base.routes.get(name, Policy()) | policy for name, policy in self.routes}
         logs = structs.replace(base.logs, survival=1.0) if self.undiscounted else base.logs
-        return structs.replace(base, client=client, routes=routes, logs=logs)
+        return structs.replace(base.with_policies(self.everywhere, self.routes), logs=logs)
 
 
 class Option(NamedTuple):

@@ -25,7 +25,8 @@ def with_structure(findings: list[Finding], simulation: Simulation, progress: Pr
     plans = [plan for plan in learn(simulation, progress).best if proposal_of("", [plan], simulation).settings()]
     if not plans:
         return findings
-    trace, scenario = simulation.trace, proposal_of("", plans, simulation).over(simulation.scenario)
+    proposal = proposal_of("", plans, simulation)
+    trace, scenario = simulation.trace, simulation.scenario.with_policies(proposal.everywhere, proposal.routes)
     if trace.can_reread:
         trace = read_again(trace, scenario, progress)
     mended = WhatIf(trace, scenario, simulation.audit).simulate(progress=progress)

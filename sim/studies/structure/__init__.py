@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
 
 from sim.columns import distinct
 from sim.hosted.client.policies import Policies
 from sim.hosted.what_if import Simulation
-from sim.policy import Client, Policy
+from sim.policy import Policy, Routes, as_settings
 from sim.progress import Progress, silent
 from sim.prompt.edits.arrange import Arrangement
 from sim.prompt.edits.arrange.cache_key import SetCacheKey, takes_key
-from sim.scenario import Scenario
 from sim.studies.structure.plans import Plan, Plans, make_plans
 from sim.studies.structure.sample import take_sample
 from sim.studies.structure.steps import edits_of
@@ -37,22 +35,12 @@ class Proposal(NamedTuple):
     name: str
     title: str
     everywhere: Policy
-    routes: tuple[tuple[str, Policy], ...]
+    routes: Routes
     kinds: tuple[str, ...]  # of the findings that it is for
 
     def settings(self) -> list[str]:
         """For --set."""
-        sections = {"client": self.everywhere} | {f"routes.{route}": policy for route, policy in self.routes}
-        return [
-            f"{section}.{key}={str(value).lower()}"
-            for section, policy in sections.items()
-            for key, value in policy.settings().items()
-        ]
-
-    def over(self, scenario: Scenario) -> Scenario:
-        routes = {name: scenario.routes.get(name, Policy()) | policy for name, policy in self.routes}
-        client = Client(**(scenario.client | self.everywhere).settings())
-        return structs.replace(scenario, client=client, routes=scenario.routes | routes)
+        return as_settings(self.everywhere, self.routes)
 
 
 def propose(simulation: Simulation, progress: Progress = silent) -> list[Proposal]:
