@@ -38,7 +38,8 @@ def test_kernels_to_a_profile_that_a_run_uses(tmp_path):
     done = command("calibrate", "--model", tmp_path, "--backend", "cpp", "--seconds", 1, "--json", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["profile"]["errors"].keys() == {"attention", "matrix products"}
-    lines = [native(time, ("a", 4000, "5m"), (time, 20)) for time in (0, 250)]
+    # The log says when each was answered, so that the second hits however slow a busy machine made the profile.
+    lines = [native(time, ("a", 4000, "5m"), (time, 20), answered_s=1) for time in (0, 250)]
     miss, hit = run(lines, profile=str(tmp_path / "profile.json")).simulation.ttft_s
     assert miss > hit > 0
 
